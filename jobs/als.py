@@ -1,0 +1,6 @@
+"""spark-submit jobs/als.py --help"""
+
+from mfspark.cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main("als"))

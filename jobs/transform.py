@@ -1,0 +1,6 @@
+"""spark-submit jobs/transform.py --help"""
+
+from mfspark.cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main("transform"))

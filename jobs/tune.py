@@ -1,0 +1,6 @@
+"""spark-submit jobs/tune.py --help"""
+
+from mfspark.cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main("tune"))

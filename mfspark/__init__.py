@@ -1,0 +1,57 @@
+"""Matrix factorization as PySpark jobs: ALS, PCA and SVD."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mfspark.errors import InputError, RejectedError
+
+if TYPE_CHECKING:
+    from mfspark.api.converting import from_mllib, save_mllib, save_vectors
+    from mfspark.api.decomposition import Decomposition, fit_pca, fit_svd, gram
+    from mfspark.api.fitting import fit_als, split, tune
+    from mfspark.api.loading import load
+    from mfspark.api.recommender import Recommender
+    from mfspark.cli.running import run
+    from mfspark.lifecycle.retrain import retrain
+    from mfspark.lifecycle.versions import versions
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Decomposition",
+    "InputError",
+    "Recommender",
+    "RejectedError",
+    "fit_als",
+    "fit_pca",
+    "fit_svd",
+    "from_mllib",
+    "gram",
+    "load",
+    "retrain",
+    "run",
+    "save_mllib",
+    "save_vectors",
+    "split",
+    "tune",
+    "versions",
+]
+
+# Imported on first use, so that --help is instant and a task loads only what it runs.
+_HOMES = {
+    "api.converting": ("from_mllib", "save_mllib", "save_vectors"),
+    "api.decomposition": ("Decomposition", "fit_pca", "fit_svd", "gram"),
+    "api.fitting": ("fit_als", "split", "tune"),
+    "api.loading": ("load",),
+    "api.recommender": ("Recommender",),
+    "cli.running": ("run",),
+    "lifecycle.retrain": ("retrain",),
+    "lifecycle.versions": ("versions",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"mfspark.{module}"), name)
+    raise AttributeError(f"module 'mfspark' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from mfspark.cli.main import main
+
+raise SystemExit(main())

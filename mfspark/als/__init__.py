@@ -1,0 +1,1 @@
+"""Alternating least squares: settled settings in, plain factors out."""

@@ -1,0 +1,68 @@
+"""From a user's options and the data's summary to an objective."""
+
+import numpy as np
+
+from mfspark.als import priors
+from mfspark.als.objective import Objective, Penalty
+from mfspark.blocks.tally import Histogram
+from mfspark.errors import InputError
+from mfspark.options.recommendation import Als
+
+
+def choose_feedback(options: Als, has_values: bool, from_events: bool, values: Histogram) -> str:
+    if options.feedback == "explicit" and not has_values:
+        raise InputError("Explicit feedback needs ratings: give --rating-col, or --feedback implicit to count events.")
+    if options.feedback:
+        feedback = options.feedback
+    elif from_events:
+        feedback = "implicit"
+    elif doubt := _like_counts(values) if has_values else "are absent":
+        raise InputError(
+            f"The ratings {doubt}, so they look like counts or events, not marks on a scale. Choose "
+            "--feedback implicit (plays, clicks, purchases), explicit (marks) or full (a matrix with zeros)."
+        )
+    else:
+        feedback = "explicit"
+    if feedback != "implicit" and options.alpha != "auto":
+        raise InputError(f"--alpha weighs implicit feedback, but this fit is {feedback}. Give --feedback implicit.")
+    if feedback == "implicit" and values.high <= 0:
+        raise InputError("No value is above 0, so implicit feedback has no preference to learn. Check --rating-col.")
+    return feedback
+
+
+def _like_counts(values: Histogram) -> str | None:
+    """A scale has a top that people use; counts thin out towards theirs."""
+    if values.low == values.high:
+        return f"are all {values.low:g}"
+    standard = (values.values - values.average(values.values)) / values.deviation
+    skew, kurtosis = values.average(standard**3), values.average(standard**4)
+    thin_top = len(values.values) > 2 and values.counts[-1] <= max(2, 0.01 * values.size)
+    whole = values.low >= 0 and values.high > 5 and bool((values.values % 1 == 0).all())
+    heavy = thin_top and (kurtosis > 30 or skew > (0.5 if whole else 1.5))
+    return f"have a long tail (median {values.median_size:g}, largest {values.high:g})" if heavy else None
+
+
+def settle(options: Als, feedback: str, values: Histogram) -> Objective:
+    """Implicit and full objectives still lack whatever the options leave to the search."""
+    objective = Objective(feedback, options.rank, penalties(options), options.nonnegative, options.preset == "mllib")
+    if options.alpha != "auto":
+        objective = objective.but(alpha=options.alpha)
+    if objective.mllib:
+        return objective
+    if feedback == "implicit":
+        objective = objective.but(count_unit=values.median_size)
+        weights = np.abs(objective.weights(values.values))
+        return objective.but(mean_weight=values.average(weights) / values.average(weights > 0))
+    if feedback == "full":
+        return objective.but(scale=values.average(values.values**2) ** 0.5 or 1.0)
+    objective = objective.but(offset=values.mean, scale=values.deviation or 1.0)
+    return objective if options.ridges else priors.first(objective)
+
+
+def penalties(options: Als) -> tuple[Penalty, Penalty]:
+    by_count, extra = options.reg_scaling == "count" or options.preset == "mllib", options.count_reg or 0.0
+    user, item = (
+        Penalty(0.0, ridge + extra, 0.0, options.l1) if by_count else Penalty(ridge, extra, options.l1, 0.0)
+        for ridge in options.ridges or (0.0, 0.0)
+    )
+    return user, item

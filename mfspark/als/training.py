@@ -1,0 +1,58 @@
+"""From a table to blocks that are ready for sweeps."""
+
+from dataclasses import dataclass, replace
+
+from mfspark.als.objective import Objective
+from mfspark.als.settle import choose_feedback, settle
+from mfspark.blocks.cells import ScannedRatings, scan_ratings
+from mfspark.blocks.grid import Grid
+from mfspark.blocks.plan import Plan, Size, plan_for
+from mfspark.blocks.tally import Tally
+from mfspark.blocks.workspace import Workspace
+from mfspark.io.ratings import NO_RATING, RatingsReader
+from mfspark.io.table import Table
+from mfspark.options.recommendation import Als
+from mfspark.options.tables import Reading, Spread
+from mfspark.progress import log
+
+
+@dataclass(frozen=True)
+class Training:
+    options: Als
+    reading: Reading
+    """With the columns that were found."""
+    tally: Tally
+    plan: Plan
+    grid: Grid
+    objective: Objective
+
+
+def read_training(workspace: Workspace, table: Table, reading: Reading, checksum: bool = False) -> ScannedRatings:
+    reader = RatingsReader.of(table, reading)
+    if reading.rating_col != NO_RATING:
+        reader.refuse_overlooked_values(table)
+    scanned = scan_ratings(workspace, table, reader, checksum=checksum)
+    scanned.require_rows()
+    return scanned
+
+
+def prepare(scanned: ScannedRatings, reading: Reading, options: Als, spread: Spread) -> Training:
+    reader, tally = scanned.reader, scanned.tally
+    feedback = choose_feedback(options, reader.has_values, reader.event is not None, tally.values)
+    draft = settle(options, feedback, tally.values)
+    size = Size(tally.values.size, tally.users.estimate, tally.items.estimate, draft.width)
+    plan = plan_for(size, scanned.chunks.workspace.resources, spread)
+    grid = Grid.build(scanned, plan, draft.repeats, draft.width)
+    log.info("%s: %s users, %s items, %s feedback", tally, f"{grid.users.size:,}", f"{grid.items.size:,}", feedback)
+    log.info("Plan: %s", plan)
+    objective = settle(options, feedback, grid.values)
+    found = replace(
+        reading,
+        user_col=reader.user,
+        item_col=reader.item,
+        rating_col=reader.rating or NO_RATING,
+        event_col=reader.event,
+        time_col=reader.window.column if reader.window else None,
+    )
+    weighed = grid if objective.count_unit is None else grid.with_values(objective.weights)
+    return Training(options, found, tally, plan, weighed, objective)

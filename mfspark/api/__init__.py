@@ -1,0 +1,1 @@
+"""The Python interface: fitting, loading, and the models with their methods."""

@@ -1,0 +1,121 @@
+"""Choosing the blocks and the exchange before the work, from the data's size and the executors' memory."""
+
+from dataclasses import dataclass
+
+from mfspark.blocks.resources import Resources
+from mfspark.blocks.tasks import IN_MEMORY_BYTES
+from mfspark.errors import InputError
+from mfspark.options.tables import Spread
+
+_PYTHON_BYTES = 250 << 20  # An idle worker with NumPy, Arrow and Numba.
+_BUILD_BYTES_A_RATING = 48
+_BLOCK_BYTES_A_RATING = 8
+_MOST_RATINGS = 12_000_000
+_FEWEST_RATINGS = 20_000
+_MOST_BLOCKS = 20_000
+_RECORD_BYTES = 256 << 20
+_HARD_RECORD_BYTES = 1536 << 20  # The JVM's arrays end at 2 GB, and blocks are not quite even.
+_DRIVER_PRODUCTS = 20 * 10**9
+_DRIVER_WORK = 80_000_000  # Ratings times width: below this a sweep takes less time than starting two Spark jobs.
+
+
+@dataclass(frozen=True)
+class Size:
+    ratings: int
+    users: int
+    items: int
+    width: int
+    """Floats in a row of factors."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: int
+    routed_users: bool
+    routed_items: bool
+    on_driver: bool
+    task_bytes: int
+
+    def __str__(self) -> str:
+        ways = ", ".join(f"{side} {way}" for side, way in self._exchange.items())
+        where = "small enough to sweep on the driver" if self.on_driver else ways
+        return f"{self.blocks} block(s) a side, {where}, about {self.task_bytes >> 20:,} MB a task"
+
+    @property
+    def _exchange(self) -> dict[str, str]:
+        routed = {"users": self.routed_users, "items": self.routed_items}
+        return {side: "routed" if own else "broadcast" for side, own in routed.items()}
+
+    def describe(self) -> dict[str, object]:
+        memory = self.task_bytes >> 20
+        return {"blocks": self.blocks, "exchange": self._exchange, "on_driver": self.on_driver, "task_memory_mb": memory}
+
+
+def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
+    routed = [_is_routed(rows * 4 * size.width, resources, spread) for rows in (size.users, size.items)]
+    blocks = spread.blocks or min(resources.cores, max(1, size.ratings // _FEWEST_RATINGS))
+    if not spread.blocks:
+        while blocks < _MOST_BLOCKS and not _comfortable(size, blocks, routed, resources):
+            blocks += resources.cores * max(1, blocks // (8 * resources.cores))
+    needed = _task_bytes(size, blocks, routed)
+    more = "give more --blocks, " if spread.blocks else ""
+    if _record_bytes(size, blocks) > _HARD_RECORD_BYTES:
+        raise InputError(f"With {blocks} blocks, one block would pass Spark's 2 GB limit on a record. Give more --blocks.")
+    if needed > resources.task_memory:
+        raise InputError(
+            f"Each task would need about {needed >> 20:,} MB and has {resources.task_memory >> 20:,} MB. "
+            f"Either {more}lower the rank, or raise {resources.memory_setting}."
+        )
+    unconstrained = spread.blocks is None and spread.exchange == "auto" and not any(routed)
+    return Plan(blocks, *routed, unconstrained and is_small(size.ratings, size.width), needed)  # type: ignore[call-arg]
+
+
+def plan_serving(size: Size, resources: Resources, spread: Spread) -> Plan:
+    """For scoring every user against every item. The users stay in their blocks, beside their histories."""
+    row, products = 4 * size.width, size.users * size.items * size.width
+    routed = _is_routed(2 * size.items * row, resources, spread)  # Lists need a second, sorted copy.
+    needed = size.ratings * _BUILD_BYTES_A_RATING + 3 * size.users * row
+    waves = -(-needed // (resources.cores * min(_RECORD_BYTES * 2, resources.task_memory // 2)))
+    worthwhile = max(1, products // 10**9, (size.ratings + size.users) // _FEWEST_RATINGS)
+    blocks = spread.blocks or min(resources.cores * max(waves, 1), worthwhile)
+    small = products <= _DRIVER_PRODUCTS and is_small(size.ratings + size.users + size.items, size.width)
+    return Plan(blocks, True, routed, small and spread == Spread(), _PYTHON_BYTES + needed // blocks)
+
+
+def is_small(ratings: int, width: int) -> bool:
+    return ratings * width <= _DRIVER_WORK
+
+
+def _is_routed(side_bytes: int, resources: Resources, spread: Spread) -> bool:
+    if spread.exchange == "broadcast" and side_bytes > resources.result_limit:
+        raise InputError(
+            f"Broadcasting {side_bytes >> 20:,} MB of factors would pass spark.driver.maxResultSize or fill "
+            "spark.driver.memory. Raise them, or use --exchange auto."
+        )
+    return spread.exchange == "routed" or (spread.exchange == "auto" and side_bytes > resources.broadcast_limit)
+
+
+def _comfortable(size: Size, blocks: int, routed: list[bool], resources: Resources) -> bool:
+    neighbours = max(_used_bytes(size, blocks, rows) for rows in (size.users, size.items))
+    return (
+        size.ratings <= blocks * _MOST_RATINGS
+        and _record_bytes(size, blocks) <= _RECORD_BYTES
+        and (not any(routed) or neighbours <= IN_MEMORY_BYTES)
+        and _task_bytes(size, blocks, routed) <= resources.task_memory
+    )
+
+
+def _record_bytes(size: Size, blocks: int) -> int:
+    return max(size.ratings * _BLOCK_BYTES_A_RATING, max(size.users, size.items) * 4 * size.width) // blocks
+
+
+def _used_bytes(size: Size, blocks: int, rows: int) -> int:
+    """The most that one block can use of a side's factors."""
+    return min(rows, size.ratings // blocks) * 4 * size.width
+
+
+def _task_bytes(size: Size, blocks: int, routed: list[bool]) -> int:
+    sides = [(size.users, routed[0]), (size.items, routed[1])]
+    held = sum(2 * _used_bytes(size, blocks, rows) if own else rows * 4 * size.width for rows, own in sides)
+    working = max(_used_bytes(size, blocks, rows) for rows, _ in sides) + 3 * _record_bytes(size, blocks)
+    return _PYTHON_BYTES + max(size.ratings // blocks * _BUILD_BYTES_A_RATING, held + working)

@@ -1,0 +1,184 @@
+"""One Python value for each partition: the few RDD operations that the algorithms need.
+
+PySpark starts a second Python worker for every hop through the JVM, and can only zip RDDs by batches.
+So Shards are the RDDs that really exist (cached or shuffled) and one function that is still to be applied
+to their records. `map` and `zip` only compose that function. Shards with no RDD behind them are
+computed on the driver's threads.
+"""
+
+import functools
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pyspark import RDD, StorageLevel
+
+from mfspark.blocks.parcels import Parcel
+from mfspark.blocks.tasks import Inbox, Record, in_worker, inbox_of, one_blas_thread
+from mfspark.blocks.workspace import Held, Workspace
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_FAN_IN = 8
+_tags = itertools.count()
+
+
+@dataclass(frozen=True)
+class Shards(Generic[T]):
+    workspace: Workspace
+    count: int
+    compute: Callable[[int, Inbox], T]
+    sources: Mapping[int, "RDD[Record]"] = field(default_factory=dict)
+    holds: tuple[Held, ...] = ()
+
+    @staticmethod
+    def on_driver(workspace: Workspace, values: Sequence[U]) -> "Shards[U]":
+        return Shards(workspace, len(values), lambda index, _: values[index])
+
+    @staticmethod
+    def of_parcels(workspace: Workspace, parcels: "RDD[Parcel[U]]", holds: tuple[Held, ...] = ()) -> "Shards[list[U]]":
+        tag = next(_tags)
+        records = parcels.map(lambda parcel: (0, (tag, 0, parcel)))
+        return Shards(workspace, parcels.getNumPartitions(), lambda _, inbox: inbox[tag], {tag: records}, holds)
+
+    @staticmethod
+    def shared(workspace: Workspace, count: int, value: U, broadcast: bool) -> "Shards[U]":
+        plain = Shards(workspace, count, lambda *_: value)
+        if not broadcast:
+            return plain
+        folder, holds = workspace.parcel_folder()
+        return plain._broadcast(Parcel.of(value, folder), holds).map(Parcel.open)
+
+    def map(self, function: Callable[..., U], *others: "Shards[Any]") -> "Shards[U]":
+        """function(own value, each other's value). Others must be partitioned alike, or be shared."""
+        computes = [shards.compute for shards in (self, *others)]
+        sources = {tag: rdd for shards in (self, *others) for tag, rdd in shards.sources.items()}
+        holds = tuple({held: None for shards in (self, *others) for held in shards.holds})
+
+        def compute(index: int, inbox: Inbox) -> U:
+            return function(*(part(index, inbox) for part in computes))
+
+        return Shards(self.workspace, self.count, compute, sources, holds)
+
+    @property
+    def index(self) -> "Shards[int]":
+        return Shards(self.workspace, self.count, lambda index, _: index)
+
+    def share(self, value: U) -> "Shards[U]":
+        """The same value beside each of these shards: a broadcast, unless they are on the driver."""
+        return Shards.shared(self.workspace, self.count, value, broadcast=bool(self.sources))
+
+    def collect(self) -> list[T]:
+        compute = self.compute
+        if not self.sources:
+            with one_blas_thread, ThreadPoolExecutor(self.workspace.driver_threads) as pool:
+                return list(pool.map(lambda index: compute(index, {}), range(self.count)))
+        folder, _held = self.workspace.parcel_folder()
+        return [parcel.open() for parcel in self.rdd(lambda _, value: [Parcel.of(value, folder)]).collect()]
+
+    def gather(self: "Shards[tuple[U, Any]]") -> "tuple[Shards[list[U]], list[Any]]":
+        """From (value, note) pairs, broadcast the list of all values and return the notes."""
+        if not self.sources:
+            values, notes = zip(*self.collect(), strict=True)
+            return self.share(list(values)), list(notes)
+        folder, holds = self.workspace.parcel_folder()
+        results = self.rdd(lambda _, pair: [(Parcel.of(pair[0], folder), pair[1])]).collect()
+        shared = self._broadcast([parcel for parcel, _ in results], holds)
+        return shared.map(lambda parcels: [parcel.open() for parcel in parcels]), [note for _, note in results]
+
+    def reduce(self, combine: Callable[[T, T], T], size: int) -> T:
+        """Combine values of about `size` bytes each in order, in a tree where the driver can't take them all."""
+        limit = self.workspace.resources.result_limit if self.sources else size * self.count
+        shards = self
+        while shards.count > 1 and shards.count * size > min(limit, 1 << 30) and shards.sources:
+            addressed = shards.map(lambda value, index: [(index // _FAN_IN, value)], shards.index)
+            shards = addressed.shuffle(-(-shards.count // _FAN_IN)).map(functools.partial(functools.reduce, combine))
+        if size <= limit:
+            return functools.reduce(combine, shards.collect())
+        whole = shards.map(pickle.dumps).keep()
+        (length,), step = whole.map(len).collect(), limit
+        slices = (whole.map(lambda content, at=at: content[at : at + step]) for at in range(0, length, step))
+        return pickle.loads(b"".join(part.collect()[0] for part in slices))
+
+    def keep(self, final: bool = False) -> "Shards[T]":
+        """Compute now and cache. `final` cuts the lineage, and keeps a second copy in its place."""
+        return self.map(lambda value: [value]).keep_each(final, replicated=final).map(lambda values: values[0])
+
+    def keep_each(self: "Shards[Iterable[U]]", final: bool = False, replicated: bool = True) -> "Shards[list[U]]":
+        """As `keep`, for values that come one at a time and may be too large together."""
+        workspace, tag = self.workspace, next(_tags)
+        if not self.sources:
+            return Shards.on_driver(workspace, self.map(list).collect())
+        folder, holds = workspace.parcel_folder()
+
+        def emit(index: int, values: Iterable[U]) -> Iterator[Record]:
+            return ((index, (tag, order, Parcel.of(value, folder))) for order, value in enumerate(values))
+
+        rdd: Any = self.rdd(emit, keeps_partitions=True)
+        rdd.persist(StorageLevel(True, True, False, False, 2 if replicated and not workspace.is_local else 1))
+        if final:
+            rdd.localCheckpoint()
+        # Recovery may recompute from anything upstream. Even a cut lineage still names its broadcasts.
+        needs = tuple(held for held in self.holds if held.is_broadcast or not (final or workspace.is_local))
+        cached = workspace.hold(functools.partial(_uncache, workspace.context, rdd.id()), needs)
+        rdd._jrdd.count()
+        return Shards(workspace, self.count, lambda _, inbox: inbox[tag], {tag: _plain(rdd)}, (cached, *holds))
+
+    def shuffle(self: "Shards[Iterable[tuple[int, U]]]", count: int) -> "Shards[list[U]]":
+        """Deliver (target, message) pairs. Each target gets its messages in the order of their senders."""
+        workspace, tag = self.workspace, next(_tags)
+        if not self.sources:
+            sent = [pair for pairs in self.map(list).collect() for pair in pairs]
+            return Shards.on_driver(workspace, [[m for target, m in sent if target == own] for own in range(count)])
+        folder, holds = workspace.parcel_folder()
+
+        def emit(index: int, pairs: Iterable[tuple[int, U]]) -> Iterator[Record]:
+            return ((int(to), (tag, (index, n), Parcel.of(message, folder))) for n, (to, message) in enumerate(pairs))
+
+        rdd: Any = _plain(self.rdd(emit).partitionBy(count, int))
+        files = workspace.hold(functools.partial(_forget_shuffle, workspace.context, rdd._jrdd))
+        return Shards(workspace, count, lambda _, inbox: inbox[tag], {tag: rdd}, (files, *holds, *self.holds))
+
+    def to_all(self: "Shards[Iterable[U]]", count: int) -> "Shards[list[U]]":
+        """Deliver every value to each of `count` shards, without passing the driver."""
+        return self.map(lambda values: ((target, value) for value in values for target in range(count))).shuffle(count)
+
+    def rdd(self, emit: Callable[[int, T], Iterable[U]], keeps_partitions: bool = False) -> "RDD[U]":
+        """The RDD of what `emit` makes of each shard. These shards must outlive its use."""
+        compute = self.compute
+
+        def run(index: int, records: Iterable[Record]) -> Iterator[U]:
+            with in_worker():
+                yield from emit(index, compute(index, inbox_of(records)))
+
+        # A union of RDDs with one partitioner joins their partitions one to one.
+        joined = functools.reduce(RDD.union, self.sources.values())
+        assert joined.getNumPartitions() == self.count, "only shards that come from a shuffle can be zipped"
+        return joined.mapPartitionsWithIndex(run, keeps_partitions)
+
+    def _broadcast(self, value: U, needs: tuple[Held, ...]) -> "Shards[U]":
+        broadcast = self.workspace.context.broadcast(value)
+        held = self.workspace.hold(broadcast.destroy, needs, is_broadcast=True)
+        return Shards(self.workspace, self.count, lambda *_: broadcast.value, {}, (held,))
+
+
+def _plain(rdd: Any) -> "RDD[Record]":
+    """The same RDD without its Python ancestry, and labelled with the one serializer that spares `union` a pass."""
+    return RDD(rdd._jrdd, rdd.context, rdd.context.serializer)
+
+
+def _uncache(context: Any, rdd_id: int) -> None:
+    """RDD.unpersist would log a warning for every cut lineage."""
+    if context._jsc is not None:
+        context._jsc.sc().unpersistRDD(rdd_id, False)
+
+
+def _forget_shuffle(context: Any, delivered: Any) -> None:
+    """Spark would keep the files until the JVM happens to collect its garbage."""
+    if context._jsc is not None and (cleaner := context._jsc.sc().cleaner()).isDefined():
+        shuffled = delivered.rdd().dependencies().head().rdd()
+        cleaner.get().doCleanupShuffle(shuffled.dependencies().head().shuffleId(), False)

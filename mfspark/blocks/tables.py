@@ -1,0 +1,179 @@
+"""From tables to shards and back."""
+
+import os
+import pickle
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from mfspark.blocks.parcels import Parcel
+from mfspark.blocks.shards import Shards
+from mfspark.blocks.tasks import in_worker
+from mfspark.blocks.workspace import Workspace
+from mfspark.errors import InputError
+from mfspark.io.locations import Local, Location
+from mfspark.io.session import scratch_folder, shares_disk
+from mfspark.io.table import (
+    BATCH_BYTES,
+    Piece,
+    Table,
+    column,
+    pack,
+    table_of_files,
+    table_of_rows,
+    unpacked_frame,
+    write_file,
+)
+
+T = TypeVar("T")
+N = TypeVar("N")
+
+_TASK_BYTES = 256 << 20
+_SMALL_RESULT = 64 << 20
+
+
+def scan(
+    workspace: Workspace,
+    table: Table,
+    columns: Sequence[str],
+    function: Callable[[Iterator[pa.RecordBatch]], Iterable[T]],
+) -> Shards[Iterable[T]]:
+    """What `function` makes of each partition's batches. Every use of the result reads the table again."""
+    cores = workspace.context.defaultParallelism
+    if table.pieces is not None:
+        # Pieces that hold their own rows travel in their tasks, which must stay small.
+        groups = _balanced(table.pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
+        tasks = workspace.context.parallelize([Parcel(group) for group in groups], len(groups))
+
+        def read(own: list[list[Piece]]) -> Iterable[T]:
+            return function(batch for piece in own[0] for batch in piece.batches(columns))
+
+        return Shards.of_parcels(workspace, tasks).map(read)
+
+    folder, holds = workspace.parcel_folder()
+
+    def wrap(batches: Any) -> Iterator[pa.RecordBatch]:
+        with in_worker():
+            for value in function(batch.rename_columns(list(columns)) for batch in batches):
+                yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps(Parcel.of(value, folder), 5)])], ["parcel"])
+
+    plain = table.frame.select([column(name).alias(f"c{n}") for n, name in enumerate(columns)])
+    wrapped = plain.coalesce(4 * cores).mapInArrow(wrap, "parcel binary").rdd
+    return Shards.of_parcels(workspace, wrapped.map(lambda row: pickle.loads(row[0])), holds)  # type: ignore[return-value]
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of about `size` bytes or more, none empty."""
+    waiting, held = [], 0
+    for batch in batches:
+        if len(batch):
+            waiting.append(batch)
+            held += batch.nbytes
+        if held >= size:
+            yield waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
+            waiting, held = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def fetch(workspace: Workspace, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
+    """A table that the driver can hold."""
+    names = list(columns or table.names)
+    schema = pa.schema([(name, table.type_of(name)) for name in names])
+    if table.pieces is not None:
+        batches = [batch for piece in table.pieces for batch in piece.batches(names)]
+    else:
+        parts = scan(workspace, table, names, lambda batches: rebatched(batches, BATCH_BYTES)).keep_each(replicated=False)
+        size = sum(parts.map(lambda own: sum(batch.nbytes for batch in own)).collect())
+        batches = parts.reduce(list.__add__, size)
+    return pa.concat_tables([schema.empty_table(), *(pa.table(batch).cast(schema) for batch in batches)])
+
+
+def to_table(shards: Shards[tuple[Iterable[Any], N]], schema: pa.Schema) -> tuple[Table, list[N]]:
+    """Compute a table that outlives the workspace, from (Arrow batches, a note).
+
+    Each note is read after its batches, so it can count them.
+    """
+    workspace, spark = shards.workspace, shards.workspace.spark
+    if workspace.shares_disk:
+        folder = scratch_folder()
+        try:
+            written = shards.map(lambda pair: (write_file(folder / uuid.uuid4().hex, schema, pair[0]), pair[1])).collect()
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return table_of_files(spark, schema, folder, [file for file, _ in written]), [note for _, note in written]
+
+    def packed(pair: tuple[Iterable[Any], N]) -> Iterator[Any]:
+        yield from (pack(pa.table(batch).cast(schema)) for batch in pair[0])
+        yield pair[1]
+
+    kept = shards.map(packed).keep_each(final=True)
+    sizes, notes = zip(*kept.map(lambda own: (sum(map(len, own[:-1])), own[-1])).collect(), strict=True)
+    if not kept.sources or sum(sizes) <= min(_SMALL_RESULT, workspace.resources.result_limit):
+        parts = [pa.ipc.open_stream(part).read_all() for own in kept.collect() for part in own[:-1]]
+        return table_of_rows(spark, pa.concat_tables([schema.empty_table(), *parts])), list(notes)
+    return _cached_table(kept, schema), list(notes)
+
+
+def _cached_table(kept: Shards[list[Any]], schema: pa.Schema) -> Table:
+    """With no storage that all executors share, their cache is the only home for a large result."""
+    spark, cached = kept.workspace.spark, kept.holds[0]
+    kept.workspace.disown(cached)
+
+    def make_frame() -> DataFrame:
+        for held in cached.with_needs():
+            held.finalizer.detach()  # Spark frees it once no DataFrame refers to it.
+        rows = kept.rdd(lambda _, own: ((part,) for part in own[:-1]))
+        return unpacked_frame(spark.createDataFrame(rows, "packed binary", verifySchema=False), schema)
+
+    return Table(spark, schema, make_frame)
+
+
+def copy_of(table: Table, schema: pa.Schema | None = None) -> Table:
+    """The table's rows, computed now, and cast to `schema` if one is given."""
+    with Workspace(table.spark) as workspace:
+        rows = scan(workspace, table, table.names, iter)
+        return to_table(rows.map(lambda batches: (batches, None)), schema or table.schema)[0]
+
+
+def write_table(table: Table, folder: Location) -> None:
+    """Write a table as a folder of Parquet files."""
+    if table.pieces is not None and shares_disk(table.spark) and not table.files:
+        table = copy_of(table)
+    for n, file in enumerate(table.files):
+        (folder / f"part-{n:05}.parquet").copy_from(file)
+    if not table.files:
+        with Workspace(table.spark) as workspace:
+            _require_shared(workspace, folder.parent)
+            table.frame.write.parquet(folder.uri)
+
+
+def _require_shared(workspace: Workspace, folder: Location) -> None:
+    """Executors would write a local path to their own disks, and Spark would call the empty result a success."""
+    if workspace.is_local or not isinstance(folder, Local):
+        return
+    probe, tasks = folder / f".{uuid.uuid4().hex}.tmp", 2 * workspace.context.defaultParallelism
+    probe.write(b"")
+    try:
+        seen = workspace.context.parallelize([probe.path] * tasks, tasks).map(os.path.exists).collect()
+    finally:
+        probe.delete()
+    if not all(seen):
+        raise InputError(f"The executors can't see the driver's {folder}. Write to storage that they share.")
+
+
+def _balanced(pieces: Sequence[Piece], cores: int, task_bytes: int) -> list[list[Piece]]:
+    """Runs of neighbouring pieces with about equal sizes, in whole waves of tasks."""
+    total = sum(piece.size for piece in pieces) + 1
+    count = cores * -(-total // (cores * task_bytes))
+    groups: dict[int, list[Piece]] = {}
+    before = 0
+    for piece in pieces:
+        groups.setdefault((before + piece.size // 2) * count // total, []).append(piece)
+        before += piece.size
+    return list(groups.values()) or [[]]

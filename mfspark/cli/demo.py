@@ -1,0 +1,102 @@
+"""The whole pipeline on a small, generated bookshop."""
+
+import itertools
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+import mfspark
+from mfspark.errors import InputError
+from mfspark.io.locations import Local, Location
+from mfspark.io.outputs import replacing
+from mfspark.progress import log
+
+_SHELVES = {
+    "Space": ("Orbit", "Comet", "Nebula", "Rocket", "Galaxy"),
+    "Crime": ("Alibi", "Heist", "Witness", "Verdict", "Poison"),
+    "Cooking": ("Saffron", "Sourdough", "Noodle", "Pepper", "Skillet"),
+    "History": ("Empire", "Pharaoh", "Armada", "Dynasty", "Legion"),
+    "Fantasy": ("Dragon", "Wizard", "Goblin", "Rune", "Griffin"),
+    "Travel": ("Harbour", "Compass", "Glacier", "Caravan", "Island"),
+}
+_MOODS = ("Last", "Silent", "Golden", "Hidden", "Lost", "Little", "Midnight", "Wild")
+_READERS = 3000
+
+
+def demo(spark: SparkSession, output: Location | None, overwrite: bool) -> dict[str, Any]:
+    if output is not None and not isinstance(output, Local):
+        raise InputError("The demo writes to the local disk only. Give a local --output.")
+    with tempfile.TemporaryDirectory() if output is None else replacing(output, overwrite) as place, _quiet():
+        report = _tour(spark, Path(str(place)))
+    print(f"\nThe files are in {output}; open report.html there." if output else "\nGive --output DIR to keep the files.")
+    return report
+
+
+def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
+    def job(heading: str, line: str) -> dict[str, Any]:
+        print(f"\n{heading}\n  $ mfspark {line}" if heading else f"  $ mfspark {line}", flush=True)
+        return mfspark.run([str(folder / word[2:]) if word.startswith("./") else word for word in line.split()], spark)
+
+    def rows(name: str, column: str, value: Any) -> list[dict[str, Any]]:
+        return list(pq.read_table(folder / name, filters=[(column, "==", value)]).to_pylist())
+
+    folder.mkdir(parents=True, exist_ok=True)
+    pq.write_table(ratings := _bookshop(), folder / "ratings.parquet")
+    print(f"A generated bookshop: {len(ratings):,} ratings by {_READERS:,} readers.")
+    job("1. Train on four fifths, with no settings to choose", "split --input ./ratings.parquet --output ./parts")
+    fit = job("", "als --input ./parts/train --output ./model")
+    print(f"  {len(fit['sweeps'])} sweeps; {fit['effective_rank']} of {fit['rank']} factors proved useful")
+    quality = job("2. Test on the rest", "evaluate --model ./model --input ./parts/test")
+    print(f"  RMSE {quality['metrics']['rmse']:.3f} stars; biases alone give {quality['baseline']['rmse']:.3f}")
+
+    job("3. Learn from who read what, into a store", "retrain --input ./ratings.parquet --feedback implicit --rank 16 --store ./store")
+    job("4. Recommend, with reasons", "recommend --model ./store --history ./ratings.parquet --top 3 --explain 2 --output ./lists")
+    reader = ratings["user"][0].as_py()
+    history = sorted(rows("ratings.parquet", "user", reader), key=lambda row: -row["rating"])
+    print(f"  {reader} has read {len(history)} books, and liked most:")
+    print("\n".join(f"    {row['rating']:.0f} stars  {row['item']}" for row in history[:5]), "\n  and should try:")
+    for row in rows("lists", "user", reader):
+        print(f"    {row['rank']}. {row['item']}, because of {' and '.join(why['item'] for why in row['explanation'])}")
+    job("5. Find similar books", "similar --model ./store --top 3 --output ./neighbours")
+    print(f"  {history[0]['item']} is like {', '.join(row['similar'] for row in rows('neighbours', 'id', history[0]['item']))}")
+
+    pca = job("6. Find the main directions of taste", "pca --input ./ratings.parquet --rank 5 --output ./pca")
+    loadings = sorted(pq.read_table(folder / "pca/loadings").to_pylist(), key=lambda row: row["features"][0])
+    print(f"  5 components explain {pca['explained_variance_ratio']:.0%}; the first runs from {loadings[0]['id']} to {loadings[-1]['id']}")
+    job("7. Draw the store", "report --model ./store --output ./report.html")
+    return {"metrics": quality["metrics"], "baseline": quality["baseline"]}
+
+
+def _bookshop() -> pa.Table:
+    """Readers pick, and like, the books of their favourite shelves."""
+    rng = np.random.default_rng(0)
+    books = [
+        (n, f"The {mood} {noun} ({shelf})")
+        for n, (shelf, nouns) in enumerate(_SHELVES.items())
+        for mood, noun in itertools.product(_MOODS, nouns)
+    ]
+    shelves, titles = (np.array(part) for part in zip(*books, strict=True))
+    liking = rng.normal(size=(_READERS, len(_SHELVES)))[:, shelves]
+    appeal = np.exp(1.5 * liking + rng.normal(0, 0.6, len(books)))
+    reader, book = np.nonzero(rng.random(liking.shape) < 25 * appeal / appeal.sum(1, keepdims=True))
+    stars = 2.8 + 0.7 * liking[reader, book] + rng.normal(0, 0.4, len(books))[book] + rng.normal(0, 0.4, len(book))
+    names = np.array([f"reader-{n:04}" for n in range(_READERS)])
+    return pa.table({"user": names[reader], "item": titles[book], "rating": stars.round().clip(1, 5)})
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

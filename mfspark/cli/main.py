@@ -1,0 +1,68 @@
+"""The entry point of `mfspark` and of the files in jobs/."""
+
+import importlib
+import logging
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from mfspark.cli.parsing import Command, parse, report_path
+from mfspark.errors import InputError, RejectedError
+from mfspark.progress import log
+
+
+def main(job: str | None = None) -> int:
+    """Returns the exit status: 0 done, 2 bad options or input, 3 a rejected model, 1 anything else."""
+    arguments = [job, *sys.argv[1:]] if job else sys.argv[1:]
+    try:
+        command = parse(arguments)
+    except InputError as error:
+        command = Command(arguments[0] if arguments else "", {"report": report_path(arguments)}, None, {})
+        if not command.given["report"]:
+            return _fail(str(error), 2)
+    try:
+        if not command.given.get("report"):  # A report may be anywhere, so writing one takes a session.
+            command.check()
+    except InputError as error:
+        return _fail(str(error), 2)
+    return _run_in_new_session(command, arguments)
+
+
+def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.ERROR if command.given.get("quiet") else logging.INFO)
+    log.propagate = False
+    warnings.filterwarnings("ignore", module="pyspark")
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    for name in "SQLQueryContextLogger", "DataFrameQueryContextLogger":  # They print every SQL error a second time.
+        logging.getLogger(name).disabled = True
+
+    from mfspark.cli import spark as sessions  # Importing PySpark takes longer than --help should.
+    from mfspark.io.session import without_secrets
+
+    spark = None
+    try:
+        with ThreadPoolExecutor(1) as pool:  # Our imports go on while the JVM starts.
+            running = pool.submit(importlib.import_module, "mfspark.cli.running")
+            spark = sessions.start(command.job, command.master, command.conf)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        running.result().run(arguments, spark)
+    except (InputError, RejectedError) as error:
+        return _fail(without_secrets(str(error), spark), 2 if isinstance(error, InputError) else 3)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 1)
+    except Exception:
+        return _fail(without_secrets(traceback.format_exc(), spark), 1)
+    finally:
+        if spark:
+            spark.stop()
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"mfspark: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,81 @@
+"""Starting Spark for a job."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import pyspark
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from mfspark.blocks.resources import machine_memory
+from mfspark.errors import InputError
+
+SPEED_UPS = {
+    "spark.buffer.size": str(1 << 20),
+    "spark.broadcast.compress": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": str(1 << 14),
+    "spark.ui.showConsoleProgress": "false",
+    # glibc would return each large array's pages to the system, and fault them in again for the next task.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "spark.log.level": "OFF",
+}
+"""Never required, and never set over the user's own."""
+
+_LONGEST_SOCKET_FOLDER = 61
+
+
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def start(job: str, master: str | None, given: dict[str, str]) -> SparkSession:
+    if is_submitted() and (master or given):
+        raise InputError("Under spark-submit, --master and --conf go before the job's file.")
+    launch: Any = SparkConf().setAll(list(given.items()))
+    if not is_submitted():
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        launch.setIfMissing("spark.driver.memory", f"{min(max(machine_memory() // 6 >> 20, 1024), 16384)}m")
+        if master:
+            launch.setMaster(master)
+    with _jvm_output_held("spark.log.level" not in given and not is_submitted()) as held:
+        try:
+            SparkContext._ensure_initialized(conf=launch)  # Only the JVM knows what spark-submit was given.
+        except (PySparkException, OSError):
+            held.seek(0)
+            said = " ".join(held.read().decode(errors="replace").split())[:400]
+            raise InputError(f"Spark didn't start. It needs Java 17 or later, and valid --master and --conf. {said}") from None
+    conf = SparkConf().setIfMissing("spark.master", "local[*]")
+    for name, value in (SPEED_UPS | (_local_speed_ups() if conf.get("spark.master", "").startswith("local") else {})).items():
+        conf.setIfMissing(name, value)
+    if not is_submitted():
+        conf.setAppName(given.get("spark.app.name", f"mfspark {job}"))
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _local_speed_ups() -> dict[str, str]:
+    settings = {"spark.ui.enabled": "false"}
+    version = tuple(map(int, pyspark.__version__.split(".")[:2]))
+    if version >= (4, 1) and len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER:
+        settings["spark.python.unix.domain.socket.enabled"] = "true"
+        settings["spark.python.unix.domain.socket.dir"] = tempfile.gettempdir()
+    return settings
+
+
+@contextmanager
+def _jvm_output_held(holding: bool) -> Iterator[IO[bytes]]:
+    """The JVM inherits this file as its stderr: it prints banners before any log setting can take effect."""
+    with tempfile.TemporaryFile() as file:
+        ours = os.dup(2)
+        if holding:
+            os.dup2(file.fileno(), 2)
+        try:
+            yield file
+        finally:
+            os.dup2(ours, 2)
+            os.close(ours)

@@ -1,0 +1,1 @@
+"""Gram matrices, PCA and SVD."""

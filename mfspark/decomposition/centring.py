@@ -1,0 +1,99 @@
+"""The matrix that is decomposed, M = (A - mean) / scale, without making sparse data dense.
+
+Tasks work on C = (A - shift) / scale, and M = C - leftover. Dense data is shifted by its whole mean. Sparse data
+is shifted only in columns whose mean dwarfs their spread: those are nearly full anyway, and in the others the
+leftover can be taken off afterwards without cancellation.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas
+
+from mfspark.decomposition.matrix import Chunk, Matrix
+from mfspark.io.matrices import Data
+
+_TILE_CELLS = 1 << 19
+_ROUNDING = 4e-15
+
+
+@dataclass(frozen=True)
+class Centring:
+    shift: np.ndarray
+    scale: np.ndarray
+    leftover: np.ndarray
+    fill: np.ndarray | None
+    """What stands in each column's gaps, if there can be any."""
+
+    @classmethod
+    def of(cls, matrix: Matrix, centre: bool, standardize: bool = False) -> Self:
+        moments = matrix.moments
+        mean, spread = moments.mean * centre, np.sqrt(moments.scatter / max(matrix.rows - 1, 1))
+        scale = np.where(spread > _ROUNDING * np.abs(mean), spread, 1) if standardize else np.ones(matrix.columns)
+        shift = np.where(np.abs(mean) > 4 * spread, mean, 0) if matrix.is_sparse else mean
+        return cls(shift, scale, (mean - shift) / scale, moments.mean if (moments.count < matrix.rows).any() else None)
+
+    def filled(self, data: Data) -> Data:
+        if self.fill is None:
+            return data
+        if not sparse.issparse(data):
+            return np.where(np.isnan(data), self.fill, data)
+        values = np.where(np.isnan(data.data), self.fill[data.indices], data.data)
+        return sparse.csr_array((values, data.indices, data.indptr), data.shape)
+
+    def adjusted(self, data: Data) -> Data:
+        """Some rows of C, in float64."""
+        data, scaled = self.filled(data), bool((self.scale != 1).any())
+        if not sparse.issparse(data):
+            shifted = data - self.shift
+            return np.divide(shifted, self.scale, out=shifted) if scaled else shifted
+        if self.shift.any():
+            data = data - sparse.csr_array(np.ones((data.shape[0], 1))) @ sparse.csr_array(self.shift[None])
+        return sparse.csr_array((data.data / self.scale[data.indices], data.indices, data.indptr), data.shape) if scaled else data
+
+    def tiles(self, data: Data) -> Iterator[Data]:
+        if sparse.issparse(data):
+            yield self.adjusted(data)
+            return
+        step = max(64, _TILE_CELLS // data.shape[1])
+        yield from (self.adjusted(data[lo : lo + step]) for lo in range(0, len(data), step))
+
+    def times(self, data: Data, vectors: np.ndarray) -> np.ndarray:
+        """Some rows of M, times a (columns, k) matrix."""
+        return np.vstack([tile @ vectors for tile in self.tiles(data)]) - self.leftover @ vectors
+
+
+def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
+    """MᵀM."""
+    width = matrix.columns
+
+    def partial(chunks: list[Chunk], own: Centring) -> np.ndarray:
+        upper = np.zeros((width, width), order="F")
+        for tile in (tile for chunk in chunks for tile in own.tiles(chunk.data)):
+            if sparse.issparse(tile):
+                product = (tile.T @ tile).tocoo()
+                upper[product.row, product.col] += product.data
+            else:
+                upper = blas.dsyrk(1.0, tile.T, 1.0, upper, overwrite_c=True)
+        return upper
+
+    upper = np.triu(matrix.chunks.map(partial, matrix.chunks.share(centring)).reduce(np.add, 8 * width**2))
+    return upper + np.triu(upper, 1).T - matrix.rows * np.outer(centring.leftover, centring.leftover)
+
+
+def gram_times(matrix: Matrix, centring: Centring, vectors: np.ndarray) -> np.ndarray:
+    """MᵀM times a (columns, k) matrix, in one pass. The long side's products never leave their blocks."""
+
+    def partial(chunks: list[Chunk], given: tuple[Centring, np.ndarray]) -> np.ndarray:
+        own, vectors = given
+        total = np.zeros(vectors.shape)
+        for tile in (tile for chunk in chunks for tile in own.tiles(chunk.data)):
+            total += tile.T @ (tile @ vectors)
+        return total
+
+    shared = matrix.chunks.share((centring, np.ascontiguousarray(vectors)))
+    total = matrix.chunks.map(partial, shared).reduce(np.add, vectors.nbytes)
+    return total - np.outer(matrix.rows * centring.leftover, centring.leftover @ vectors)

@@ -1,0 +1,109 @@
+"""Three ways to the top right singular vectors of M, chosen by its shape."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from mfspark.blocks.resources import machine_memory
+from mfspark.decomposition.centring import Centring, gram_matrix, gram_times
+from mfspark.decomposition.iterative import driver_bytes, top_eigenpairs
+from mfspark.decomposition.matrix import Chunk, Matrix
+from mfspark.errors import InputError
+from mfspark.options.decomposition import Svd
+
+GRAM_SIDE = 4096
+"""Past this, solving the Gram matrix on the driver takes longer than iterating."""
+
+_GRAM_SIDE_FOR_MANY = 12_000
+_MANY_COMPONENTS = 256
+_CHEAP_SIDE = 1024
+_PROBES = 32
+
+
+@dataclass(frozen=True)
+class Directions:
+    squares: np.ndarray
+    """The squared singular values, falling."""
+    vectors: np.ndarray
+    total: float
+    """‖M‖²."""
+    similarity_error: float
+    """‖MMᵀ - YYᵀ‖ for Y = M vectors."""
+    account: dict[str, Any] = field(default_factory=dict)
+
+
+def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bool) -> Directions:
+    route = _choose(matrix, options)
+    if route == "iterative":
+        return _iterate(matrix, centring, options, centred)
+    if route == "columns":
+        return _solve(gram_matrix(matrix, centring), options, min(matrix.rows, matrix.columns), "columns")
+    flipped = matrix.transposed(centring.adjusted)
+    gram = gram_matrix(flipped, Centring.of(flipped, centre=False))
+    if centred:  # Centring the columns of C centres both sides of CCᵀ.
+        gram -= gram.mean(0)
+        gram -= gram.mean(1, keepdims=True)
+    left = _solve(gram, options, min(matrix.rows, matrix.columns), "rows")
+    weights = left.vectors - left.vectors.mean(0) * centred
+
+    def project(chunks: list[Chunk], by: np.ndarray) -> list[np.ndarray]:
+        return [chunk.data @ by for chunk in chunks]
+
+    parts = flipped.chunks.map(project, flipped.chunks.share(weights)).reduce(list.__add__, 8 * matrix.columns * len(left.squares))
+    return Directions(left.squares, np.linalg.qr(np.vstack(parts))[0], left.total, left.similarity_error, left.account)
+
+
+def _choose(matrix: Matrix, options: Svd) -> str:
+    resources = matrix.chunks.workspace.resources
+    affordable = int((min(resources.task_memory, machine_memory() // 2) / 32) ** 0.5)
+    shorter = "columns" if matrix.columns <= max(matrix.rows, _CHEAP_SIDE) else "rows"
+    route = shorter if options.route == "auto" else options.route
+    side = matrix.columns if route == "columns" else matrix.rows
+    if options.route == "auto":
+        limit = _GRAM_SIDE_FOR_MANY if (options.rank or 0) > _MANY_COMPONENTS else GRAM_SIDE
+        return route if side <= min(limit, affordable) else "iterative"
+    if route != "iterative" and side > affordable:
+        raise InputError(f"A Gram matrix of {side:,} {route} takes {8 * side**2 >> 20:,} MB a copy. Use --route auto.")
+    return route
+
+
+def _solve(gram: np.ndarray, options: Svd, most: int, route: str) -> Directions:
+    side, total = len(gram), float(np.trace(gram))
+    count = options.rank or most
+    squares, vectors = (part[..., ::-1] for part in linalg.eigh(gram, subset_by_index=(side - count, side - 1)))
+    count = options.rank or _enough(squares, total, options) or most
+    squares, vectors = np.maximum(squares[:count], 0), vectors[:, :count]
+    gram -= (vectors * squares) @ vectors.T
+    return Directions(squares, vectors, total, float(linalg.norm(gram.ravel())), {"route": route})
+
+
+def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool) -> Directions:
+    moments, most = matrix.moments, min(matrix.rows, matrix.columns)
+    total = float(np.sum((moments.scatter + (not centred) * matrix.rows * moments.mean**2) / centring.scale**2))
+    multiply, count, passes = functools.partial(gram_times, matrix, centring), options.rank or min(16, most), 0
+    while True:
+        if (needed := driver_bytes(matrix.columns, count)) > machine_memory() * 0.6:
+            raise InputError(
+                f"{count} components of {matrix.columns:,} columns need {needed >> 20:,} MB in the driver's Python. "
+                "Ask for fewer, make the shorter side the columns, or use a larger driver."
+            )
+        pairs = top_eigenpairs(multiply, matrix.columns, count, options.residual, options.max_passes)
+        passes += pairs.passes
+        if enough := options.rank or _enough(pairs.values, total, options) or (count == most and most):
+            break
+        count = min(2 * count, most)
+    squares, vectors = np.maximum(pairs.values[:enough], 0), pairs.vectors[:, :enough]
+    # E‖Gz‖² = ‖G‖² for random signs z; off the kept directions, that is the part of G that they miss.
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (matrix.columns, _PROBES))
+    missed = multiply(probes - vectors @ (vectors.T @ probes))
+    account = {"route": "iterative", "passes": passes, "residual": pairs.residual, "similarity_error_is_estimate": True}
+    return Directions(squares, vectors, total, float(linalg.norm(missed.ravel()) / _PROBES**0.5), account)
+
+
+def _enough(squares: np.ndarray, total: float, options: Svd) -> int:
+    """The fewest components that reach --variance, or 0 if these don't."""
+    reached = np.flatnonzero(np.cumsum(squares) >= ((options.variance or 0) - 1e-12) * total)
+    return int(reached[0]) + 1 if len(reached) else 0

@@ -1,0 +1,68 @@
+"""Finding a table's columns by the names that people give them."""
+
+import re
+from collections.abc import Collection
+
+from mfspark.errors import InputError
+from mfspark.io.table import Table
+from mfspark.options.base import suggestion
+
+_USUAL = {
+    "user": r"(user|customer|visitor|member|reviewer|household|client)(id)?|uid",
+    "item": r"(item|movie|film|product|artist|book|song|track|article|joke|video|game)(id)?|iid|sku|asin|stockcode",
+    "rating": r"ratings?|stars|score",
+    "id": r"id",
+    "time": r".*(time|timestamp|date|epoch)|ts|(created|updated|rated)at",
+}
+HEADERLESS = ("user", "item", "rating")
+"""The names of a headerless file's first columns. All its columns also answer to column0, column1, …"""
+
+
+def is_usual(name: str, role: str) -> bool:
+    return re.fullmatch(_USUAL[role], _plain(name)) is not None
+
+
+def could_be_id(name: str, named: Collection[str]) -> bool:
+    return _plain(name) in map(_plain, named) or any(is_usual(name, role) for role in ("user", "item", "id"))
+
+
+def find(table: Table, role: str, given: str | None = None, trained: str | None = None) -> str | None:
+    """The column for a role: the one `given`, else the one that a model was `trained` with, else a usual name."""
+    if given:
+        return named(table, given, f"--{role}-col")
+    found = _spelled_like(table, trained or role) or [name for name in table.names if is_usual(name, role)]
+    if len(found) > 1:
+        raise InputError(f"Several columns could be the {role}. Choose with --{role}-col from: {listing(table)}.")
+    return found[0] if found else None
+
+
+def require(table: Table, role: str, given: str | None = None, trained: str | None = None) -> str:
+    found = find(table, role, given, trained)
+    if found is None:
+        hint = " If that is the first row of data, give --header no." if table.from_text else ""
+        raise InputError(f"No column looks like the {role}. Name it with --{role}-col from: {listing(table)}.{hint}")
+    return found
+
+
+def named(table: Table, name: str, option: str) -> str:
+    found = _spelled_like(table, name)
+    if not found and table.headerless:
+        found = [own for n, own in enumerate(table.names) if name == f"column{n}"]
+    if len(found) != 1:
+        fault = "several columns" if found else "no column"
+        hint = suggestion(name, table.names)
+        raise InputError(f"The input has {fault} {name!r} for {option}.{hint} Its columns are: {listing(table)}.")
+    return found[0]
+
+
+def listing(table: Table) -> str:
+    return ", ".join(table.names[:40]) + (", …" if len(table.names) > 40 else "")
+
+
+def _spelled_like(table: Table, name: str) -> list[str]:
+    exact = [other for other in table.names if other == name]
+    return exact or [other for other in table.names if _plain(other) == _plain(name)]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())

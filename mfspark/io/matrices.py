@@ -1,0 +1,144 @@
+"""Reading a matrix's rows from an array column, an ML vector column or numeric columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from mfspark.errors import InputError
+from mfspark.io import columns, spellings
+from mfspark.io.schemas import is_list, is_number, is_vector
+from mfspark.io.table import Table
+from mfspark.options.tables import MatrixLayout, Reading
+
+Data = Any
+"""A NumPy matrix or a SciPy CSR array, with NaN for gaps."""
+
+_DENSE_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class MatrixReader:
+    features: str | None
+    numeric: tuple[str, ...]
+    id: str | None
+
+    @classmethod
+    def of(cls, table: Table, layout: MatrixLayout, reading: Reading) -> Self | None:
+        """None where the table is to be read as ratings."""
+        id_ = columns.find(table, "id", layout.id_col)
+        named_ratings = any((reading.user_col, reading.item_col, reading.rating_col, reading.event_col))
+        if named_ratings and (layout.columns or layout.exclude or layout.features_col):
+            raise InputError("Name either the matrix's columns or a ratings table's, not both.")
+        if layout.columns or layout.exclude:
+            return cls(None, _chosen(table, layout, {id_, reading.time_col}), id_)
+        if layout.features_col:
+            return cls(array_column(table, layout.features_col), (), id_)
+        arrays = [field.name for field in table.schema if is_list(field.type) or is_vector(field.type)]
+        narrow = not table.headerless or len(table.names) <= 4
+        is_ratings = narrow and bool(columns.find(table, "user") and columns.find(table, "item"))
+        if named_ratings or (is_ratings and not arrays):
+            return None
+        if len(arrays) != 1 or is_ratings:
+            raise InputError(
+                "Say where the matrix is: --features-col NAME, --columns a,b,f_*, --exclude label, or --user-col and "
+                f"--item-col. The input's columns are: {columns.listing(table)}."
+            )
+        return cls(array_column(table, arrays[0]), (), id_)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for name in (self.id, self.features, *self.numeric) if name))
+
+    def row_name(self, batch: pa.RecordBatch, row: int) -> str:
+        return f"the row with {self.id} {batch.column(self.id)[row].as_py()!r}" if self.id else f"row {row} of a batch"
+
+    def read(self, batch: pa.RecordBatch, width: int | None = None) -> Data:
+        """`width` is the number of columns to insist on; by default, the batch's most common."""
+        if self.features is None:
+            return np.column_stack([spellings.numbers(batch.column(name), name) for name in self.numeric])
+        rows = batch.column(self.features)
+        if rows.null_count:
+            name = self.row_name(batch, pc.index(rows.is_null(), True).as_py())
+            raise InputError(f"Column {self.features!r} is null in {name}. Fill it, or leave it out with --where.")
+        vectors = is_vector(rows.type)
+        lists = rows.field("values") if vectors else rows
+        stored = pc.list_value_length(lists).to_numpy()
+        is_sparse = rows.field("type").to_numpy() == 0 if vectors else np.zeros(len(rows), bool)
+        sizes = np.where(is_sparse, rows.field("size").fill_null(0).to_numpy(), stored) if vectors else stored
+        if width is None:
+            lengths, counts = np.unique(sizes, return_counts=True)
+            width = int(lengths[counts.argmax()])
+        if len(ragged := np.flatnonzero(sizes != width)):
+            name = self.row_name(batch, int(ragged[0]))
+            raise InputError(f"The rows must all have {width} values, but {name} has {sizes[ragged[0]]}. Mend or drop it.")
+        values = spellings.numbers(lists.flatten(), self.features)
+        if not is_sparse.any():
+            return values.reshape(len(rows), width)
+        starts = np.r_[0, np.cumsum(stored)]
+        positions = np.arange(len(values)) - np.repeat(starts[:-1], stored)
+        positions[np.repeat(is_sparse, stored)] = rows.field("indices").filter(is_sparse).flatten().to_numpy()
+        return compact(sparse.csr_array((values, positions, starts), (len(rows), width)))
+
+
+def compact(data: Data) -> Data:
+    """Dense where that is faster and not much larger."""
+    return data.toarray() if data.nnz > _DENSE_SHARE * data.shape[0] * data.shape[1] else data
+
+
+def check_values(data: Data, gaps_allowed: bool, row_name: Callable[[int], str], column_name: Callable[[int], Any]) -> None:
+    values = data.data if sparse.issparse(data) else data.ravel()
+    if np.isfinite(values).all():
+        return
+    faulty = np.isinf(values) if gaps_allowed else ~np.isfinite(values)
+    if not faulty.any():
+        return
+    at = int(faulty.argmax())
+    if sparse.issparse(data):
+        row, column = int(np.searchsorted(data.indptr, at, "right")) - 1, int(data.indices[at])
+    else:
+        row, column = divmod(at, data.shape[1])
+    place = f"Column {column_name(column)!r} of {row_name(row)}"
+    if np.isinf(values[at]):
+        raise InputError(f"{place} is infinite. Mend it, or leave the row out with --where.")
+    raise InputError(f"{place} is null or NaN. Fill it, or give --missing mean.")
+
+
+def array_column(table: Table, name: str) -> str:
+    name = columns.named(table, name, "--features-col")
+    kind = table.type_of(name)
+    if not (is_vector(kind) or (is_list(kind) and _is_numeric(kind.value_type))):
+        raise InputError(f"Column {name!r} holds {kind}, not arrays of numbers or ML vectors. Check --features-col.")
+    return name
+
+
+def _chosen(table: Table, layout: MatrixLayout, keys: set[str | None]) -> tuple[str, ...]:
+    def matching(patterns: tuple[str, ...], option: str) -> list[str]:
+        found = []
+        for pattern in patterns:
+            spelled = [f"column{n}" for n in range(len(table.names))] if table.headerless else table.names
+            fitting = [own for own, name in zip(table.names, spelled, strict=True) if fnmatchcase(name.lower(), pattern.lower())]
+            wild = [name for name in fitting if name not in keys]
+            found += wild if wild and pattern not in table.names else [columns.named(table, pattern, option)]
+        return found
+
+    wanted = matching(layout.columns, "--columns") if layout.columns else [name for name in table.names if name not in keys]
+    excluded = set(matching(layout.exclude or (), "--exclude"))
+    # pandas saves a row index under these names, and it is no part of the matrix.
+    excluded |= {name for name in wanted if not layout.columns and name.startswith("__index_level_")}
+    chosen = tuple(dict.fromkeys(name for name in wanted if name not in excluded))
+    if not chosen:
+        raise InputError("--exclude leaves no column for the matrix. Exclude fewer.")
+    for name in chosen:
+        if not _is_numeric(kind := table.type_of(name)) and not (table.from_text and pa.types.is_string(kind)):
+            raise InputError(f"Column {name!r} holds {kind}, not numbers. Leave it out with --exclude or --columns.")
+    return chosen
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return is_number(kind) or pa.types.is_boolean(kind)

@@ -1,0 +1,105 @@
+"""Delimited text files, read on the driver."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from glob import escape
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mfspark.errors import InputError
+from mfspark.io import spellings
+from mfspark.io.columns import HEADERLESS, could_be_id
+from mfspark.io.locations import Location
+from mfspark.options.jobs import Text
+from mfspark.progress import log
+
+MAX_BYTES = 4 << 30
+_WHOLE = r"^(0|-?[1-9]\d{0,17})(\.0{1,2})?$"
+
+
+def read_text(files: list[Location], dialect: Text, named: Collection[str], list_only: bool) -> tuple[pa.Table, bool]:
+    """The files' rows with typed columns, and whether they lack a header.
+
+    Columns that are `named` as ids, or could be, become numbers only where that keeps their exact values.
+    `list_only` says that a single column is expected.
+    """
+    size = sum(status.size for file in files if (status := file.status()))
+    if size > MAX_BYTES:
+        raise InputError(f"The text input is {size / 2**30:.1f} GB, over the limit of 4 GB. Convert it to Parquet.")
+    parts = [_with_header(file, _cells(file, dialect), dialect.header, list_only) for file in files]
+    first, headerless = parts[0]
+    for file, (part, _) in zip(files, parts, strict=True):
+        if sorted(part.column_names) != sorted(first.column_names):
+            raise InputError(f"{file} has columns {part.column_names}, but {files[0]} has {first.column_names}.")
+    rows = pa.concat_tables(part.select(first.column_names) for part, _ in parts)
+    exact = [could_be_id(name, named) for name in rows.column_names]
+    return pa.table(list(map(_typed, rows.columns, exact)), rows.column_names), headerless
+
+
+def _cells(file: Location, dialect: Text) -> pa.Table:
+    import duckdb  # Slow to import, and only text needs it.
+
+    separator = {} if dialect.sep is None else {"sep": dialect.sep.replace("\\t", "\t")}
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            # Left to guess, DuckDB skips rows that start with # or that come before a longer one.
+            read = connection.read_csv(
+                escape(file.path), header=False, all_varchar=True, null_padding=True, skiprows=0, comment="",
+                encoding=dialect.encoding, hive_partitioning=False, parallel=False, **separator,
+            )  # fmt: skip
+            return pa.table(read)
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        cause = " ".join(str(error).split("Possible")[0].split())[:300]
+        raise InputError(f"Can't read {file} as Parquet or as text ({cause}). Check --sep and --encoding.") from None
+
+
+def _with_header(file: Location, cells: pa.Table, header: str, list_only: bool) -> tuple[pa.Table, bool]:
+    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+    columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    columns = [column for column in columns if column.null_count < len(column)]
+    if not columns:
+        raise InputError(f"{file} is empty. Check the export that wrote it.")
+    if len(columns) == 1 and not list_only:
+        example = columns[0].drop_null()[0].as_py()[:60]
+        raise InputError(f"{file} reads as one column ({example!r}). Name its separator, as in --sep '::' or --sep ' '.")
+    counts = sum(column.is_valid().to_numpy().astype("int32") for column in columns)
+    cells, counts = pa.table(columns, [f"column{n}" for n in range(len(columns))]).filter(counts > 0), counts[counts > 0]
+
+    titles = int((counts[:20] > 1).argmax())
+    if titles and _is_header(cells.slice(titles)):
+        log.info("Skipped %d title line(s) above the header of %s", titles, file)
+        cells = cells.slice(titles)
+    if header == "no" or (header == "auto" and not _is_header(cells)):
+        return cells.rename_columns([*HEADERLESS, *cells.column_names[len(HEADERLESS) :]][: len(columns)]), True
+    names = [column[0].as_py() for column in cells.columns]
+    if names[-1] is None:
+        raise InputError(f"Some rows of {file} have more cells than its header. Quote cells that hold the separator.")
+    names = [name or f"column{n}" for n, name in enumerate(names)]
+    if len({name.lower() for name in names}) < len(names):
+        raise InputError(f"The header of {file} repeats a name: {', '.join(names)}. Rename one, or give --header no.")
+    return cells.slice(1).rename_columns(names), False
+
+
+def _is_header(cells: pa.Table) -> bool:
+    """Whether the first row holds no number, or a word on top of a column of numbers."""
+    tops = [spellings.filled(column[:1000].combine_chunks()) for column in cells.columns]
+    words = [not spellings.all_match(top[:1], spellings.NUMBER) for top in tops]
+    if all(word or not top[0].is_valid for word, top in zip(words, tops, strict=True)):
+        return True
+    numeric = [spellings.all_match(top[1:], spellings.NUMBER) and top.null_count < len(top) - 1 for top in tops]
+    return any(word and below for word, below in zip(words, numeric, strict=True))
+
+
+def _typed(column: pa.ChunkedArray, exact: bool) -> pa.ChunkedArray:
+    distinct = column.unique()
+    text = spellings.filled(distinct)
+    typed = None
+    if spellings.all_match(text, _WHOLE):
+        typed = pc.replace_substring_regex(text, r"\.0+$", "").cast(pa.int64())
+    elif not exact and not pc.any(pc.match_substring_regex(text, r"^0\d+$|^\d{16,}$")).as_py():
+        for parse in spellings.parse_numbers, spellings.parse_times:
+            with suppress(InputError):  # It stays text, and a job that needs it as more says why it isn't.
+                typed = parse(text, "") if typed is None else typed
+    return column.cast(pa.string()) if typed is None else typed.take(pc.index_in(column, distinct))

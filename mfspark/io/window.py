@@ -1,0 +1,49 @@
+"""Keeping the rows of a span of time."""
+
+import time
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mfspark.io import columns, spellings
+from mfspark.io.table import Table
+from mfspark.options.tables import Reading
+
+_CLOCK_SLACK = 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class Window:
+    """The span (until - length, until], in microseconds. Either end may be open."""
+
+    column: str
+    length: int | None
+    until: int | None
+
+    @classmethod
+    def of(cls, table: Table, reading: Reading) -> Self | None:
+        if reading.time_col is None:
+            return None
+        length = reading.window_seconds and reading.window_seconds * 10**6
+        return cls(columns.named(table, reading.time_col, "--time-col"), length, reading.last_microsecond)
+
+    def judge(self, batch: pa.RecordBatch) -> tuple[pa.Array, dict[str, np.ndarray]]:
+        """The rows' times, and by reason those to drop."""
+        times = spellings.instants(batch.column(self.column), self.column)
+        if self.until is None:
+            return times, {}
+        age = self.until - times.fill_null(self.until).to_numpy()
+        outside = (age < 0) | (age >= (self.length or np.inf))
+        return times, {"missing_time": times.is_null().to_numpy(zero_copy_only=False), "outside_window": outside}
+
+
+def newest_of(times: pa.Array) -> int | None:
+    """Times in the future don't count: one wrong clock would empty a window, and make every later feed look stale."""
+    return pc.max(times.filter(pc.less_equal(times, time.time_ns() // 1000 + _CLOCK_SLACK))).as_py()  # type: ignore[no-any-return]
+
+
+def latest(*times: int | None) -> int | None:
+    return max((own for own in times if own is not None), default=None)

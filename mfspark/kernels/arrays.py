@@ -1,0 +1,18 @@
+"""The memory layout that the kernels expect."""
+
+import numpy as np
+
+CACHE_LINE = 64
+FLOATS_A_LINE = CACHE_LINE // 4
+
+
+def padded(width: int) -> int:
+    """The width rounded up to whole cache lines, which suits every vector size on every executor."""
+    return -(-width // FLOATS_A_LINE) * FLOATS_A_LINE
+
+
+def aligned_zeros(rows: int, width: int) -> np.ndarray:
+    """A float32 matrix that starts on a cache line."""
+    raw = np.zeros(rows * width + FLOATS_A_LINE, np.float32)
+    start = -raw.ctypes.data % CACHE_LINE // 4
+    return raw[start : start + rows * width].reshape(rows, width)

@@ -1,0 +1,1 @@
+"""Versions, gates and scheduled retraining."""

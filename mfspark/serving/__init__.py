@@ -1,0 +1,1 @@
+"""From factors to predictions, recommendations and neighbours."""

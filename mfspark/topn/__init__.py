@@ -1,0 +1,1 @@
+"""The best N of a product of two factor tables."""

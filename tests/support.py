@@ -1,0 +1,119 @@
+"""Planted data, and plain NumPy oracles that share no code with the product."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+def planted(users=120, items=60, rank=3, density=0.4, noise=0.1, seed=0):
+    """Ratings around 3, and the noiseless matrix."""
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=(users, rank)) @ rng.normal(size=(rank, items)) / rank**0.5
+    truth += 3 + rng.normal(0, 0.3, (users, 1)) + rng.normal(0, 0.3, items)
+    user, item = np.nonzero(rng.random(truth.shape) < density)
+    rating = truth[user, item] + rng.normal(0, noise, len(user))
+    return pd.DataFrame({"user": user, "item": item, "rating": rating}), truth
+
+
+def events(users=300, items=80, groups=4, seed=0):
+    """Counts from users who mostly stay within their group's items."""
+    rng = np.random.default_rng(seed)
+    own = np.arange(users)[:, None] % groups == np.arange(items) % groups
+    user, item = np.nonzero(rng.random(own.shape) < np.where(own, 0.45, 0.02))
+    return pd.DataFrame({"user": user, "item": item, "rating": rng.geometric(0.4, len(user)).astype(float)})
+
+
+def write(rows, path, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pandas(rows, preserve_index=False) if isinstance(rows, pd.DataFrame) else pa.table(rows), path, **options)
+    return path
+
+
+def read(path, *order):
+    rows = pq.read_table(path).to_pandas()
+    return rows.sort_values(list(order), ignore_index=True) if order else rows
+
+
+def stacked(rows, column="features"):
+    return np.stack(rows[column].to_list()).astype(float)
+
+
+class Saved(NamedTuple):
+    """An ALS model as any Parquet reader sees it, with rows in id order."""
+
+    users: pd.DataFrame
+    items: pd.DataFrame
+    document: dict
+
+    @classmethod
+    def at(cls, path):
+        path = Path(path)
+        return cls(read(path / "user_factors", "id"), read(path / "item_factors", "id"), json.loads((path / "model.json").read_text()))
+
+    @property
+    def X(self):
+        return stacked(self.users)
+
+    @property
+    def Y(self):
+        return stacked(self.items)
+
+    @property
+    def scores(self):
+        biases = self.users["bias"].to_numpy()[:, None] + self.items["bias"].to_numpy()
+        return self.document["offset"] + biases + self.X @ self.Y.T
+
+
+def dense(rows, shape=None):
+    matrix = np.zeros(shape or (rows["user"].max() + 1, rows["item"].max() + 1))
+    np.add.at(matrix, (rows["user"], rows["item"]), rows["rating"])
+    return matrix
+
+
+def confidence(values, document):
+    """Minus 1, for each implicit value."""
+    objective = document["objective"]
+    if objective["count_unit"] is None:
+        return objective["alpha"] * np.abs(values)
+    return objective["alpha"] * np.log1p(np.abs(values) / objective["count_unit"]) / objective["mean_weight"]
+
+
+def data_loss(model, rows):
+    """The loss without its penalties."""
+    scores, feedback = model.scores, model.document["feedback"]
+    if feedback == "explicit":
+        return np.sum((scores[rows["user"], rows["item"]] - rows["rating"]) ** 2)
+    matrix = dense(rows, scores.shape)
+    if feedback == "full":
+        return np.sum((scores - matrix) ** 2)
+    return np.sum((1 + confidence(matrix, model.document)) * ((matrix > 0) - scores) ** 2)
+
+
+def solve_user(model, items, values, ridge):
+    """One user's scores for every item, by a dense solve with a flat ridge."""
+    Y, bias, feedback = model.Y, model.items["bias"].to_numpy(), model.document["feedback"]
+    if feedback == "explicit":
+        Z = np.c_[Y, np.ones(len(Y))]
+        targets = values - model.document["offset"] - bias[items]
+        x = np.linalg.solve(Z[items].T @ Z[items] + ridge * np.eye(Z.shape[1]), Z[items].T @ targets)
+        return model.document["offset"] + bias + Z @ x
+    row = np.bincount(items, values, len(Y))
+    weights, targets = (np.ones(len(Y)), row) if feedback == "full" else (1 + confidence(row, model.document), row > 0)
+    return Y @ np.linalg.solve(Y.T @ (Y * weights[:, None]) + ridge * np.eye(Y.shape[1]), Y.T @ (weights * targets))
+
+
+def best(scores, top, allowed=None):
+    """Positions of the top scores, ties to the smaller."""
+    order = np.lexsort((np.arange(len(scores)), -scores))
+    return (order if allowed is None else order[allowed[order]])[:top]
+
+
+def matrix_table(matrix, ids=None):
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * np.int32(matrix.shape[1])
+    return {"id": np.arange(len(matrix)) if ids is None else ids, "features": pa.ListArray.from_arrays(offsets, matrix.ravel())}

@@ -1,0 +1,90 @@
+"""Plans, and long or large runs through Spark."""
+
+import gc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyspark import SparkFiles
+
+import mfspark
+from mfspark import InputError
+from mfspark.als import sweeps
+from mfspark.blocks import exchange, tables, tasks
+from mfspark.blocks.parcels import Parcel
+from mfspark.blocks.plan import Size, plan_for
+from mfspark.blocks.resources import Resources
+from mfspark.blocks.shards import Shards
+from mfspark.blocks.workspace import Workspace
+from mfspark.options.tables import Spread
+from support import planted
+
+CLUSTER = Resources(400, 4 << 30, "spark.executor.memoryOverhead", 512 << 20)
+
+
+def test_each_side_gets_its_own_exchange():
+    plan = plan_for(Size(10**10, 10**8, 10**6, 64), CLUSTER, Spread())
+    assert (plan.routed_users, plan.routed_items, plan.on_driver) == (True, False, False)
+    assert plan.blocks % 400 == 0 and plan.task_bytes < CLUSTER.task_memory
+    assert plan_for(Size(10**4, 100, 100, 64), CLUSTER, Spread()).on_driver
+
+
+@pytest.mark.parametrize(
+    ("resources", "spread", "message"),
+    [
+        (CLUSTER, Spread(exchange="broadcast"), "spark.driver.maxResultSize"),
+        (CLUSTER, Spread(blocks=4), "2 GB limit"),
+        (Resources(400, 200 << 20, "spark.executor.memoryOverhead", 512 << 20), Spread(), "raise spark.executor.memoryOverhead"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_the_setting_to_raise(resources, spread, message):
+    with pytest.raises(InputError, match=message):
+        plan_for(Size(10**10, 10**8, 10**6, 64), resources, spread)
+
+
+@pytest.mark.parametrize(("way", "cluster"), [("routed", True), ("routed", False), ("broadcast", False)])
+def test_nothing_grows_from_sweep_to_sweep(spark, request, monkeypatch, way, cluster):
+    if cluster:
+        request.getfixturevalue("as_on_a_cluster")
+    context, sweep, seen = spark.sparkContext, sweeps.sweep, []
+
+    def watched(*arguments):
+        state = sweep(*arguments)
+        rdds = state.estimates[0].factors.rows.sources.values()
+        scratch = len(list(Path(SparkFiles.getRootDirectory()).glob("mfspark-*")))
+        seen.append((len(context._jsc.getPersistentRDDs()), scratch, sum(rdd.toDebugString().count(b"\n") for rdd in rdds)))
+        return state
+
+    monkeypatch.setattr(sweeps, "sweep", watched)
+    gc.collect()
+    gc.disable()  # Nothing may wait for the garbage collector.
+    try:
+        mfspark.fit_als(spark.createDataFrame(planted()[0]), rank=2, reg=1, exchange=way, blocks=2, max_iter=8, tol=0)
+    finally:
+        gc.enable()
+    assert (np.array(seen[-1]) <= seen[2]).all()
+
+
+def test_what_a_task_cannot_hold_goes_to_disk(monkeypatch):
+    monkeypatch.setattr(tasks, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(exchange, "IN_MEMORY_BYTES", 100)
+    parts = [np.full((20, 16), n, np.float32) for n in range(3)]
+    received = tasks.inbox_of((0, (7, -n, Parcel.of(part, None))) for n, part in enumerate(parts))[7]
+    table = exchange._assemble(received, [np.arange(20)] * 3)
+    assert not any(array.flags.owndata for array in (*received, table))
+    np.testing.assert_array_equal(table, np.vstack(parts[::-1]))
+
+
+def test_a_large_result_on_a_cluster_outlives_its_workspace(spark, as_on_a_cluster, monkeypatch):
+    monkeypatch.setattr(tables, "_SMALL_RESULT", 0)
+    model = mfspark.fit_als(spark.createDataFrame(planted()[0]), rank=2, reg=1, blocks=2, max_iter=1)
+    factors = model.user_factors
+    del model
+    gc.collect()
+    assert factors.select("id").distinct().count() == 120
+
+
+def test_a_package_missing_on_an_executor_is_named(spark):
+    with pytest.raises(InputError, match="lacks the package nowhere_installed"), Workspace(spark) as workspace:
+        parcels = spark.sparkContext.parallelize([Parcel(1)], 1)
+        Shards.of_parcels(workspace, parcels).map(lambda _: __import__("nowhere_installed")).collect()

@@ -1,0 +1,199 @@
+"""Tables as people have them, and bad ones."""
+
+import datetime as dt
+import decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from mfspark import InputError
+from mfspark.blocks.tables import fetch
+from mfspark.blocks.workspace import Workspace
+from mfspark.io.ratings import RatingsReader
+from mfspark.io.sources import open_table
+from mfspark.io.table import Table
+from mfspark.options.jobs import Text
+from mfspark.options.tables import Reading
+from support import Saved, events, planted, write
+
+CLEAN = [(1, "007", 4.5), (2, "7", 0.0), (30, "#b", 3.0)]
+QUICK = {"rank": 2, "max_iter": 1, "reg": 1}
+
+
+def ratings_in(spark, path, **dialect):
+    table = open_table(spark, str(path), Text(**dialect))
+    reader = RatingsReader.of(table, Reading())
+    with Workspace(spark) as workspace:
+        rows = reader.read(fetch(workspace, table).combine_chunks().to_batches()[0])
+    return list(zip(rows.users.to_pylist(), rows.items.to_pylist(), rows.values.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "dialect"),
+    [
+        ("user,item,rating\n1,007,4.5\n2,7,0\n30,#b,3\n", {}),
+        ("\ufeffUserID;Movie_Id;RATING\r\n1;007;4,5\r\n2;7;0\r\n30;#b;3\r\n", {}),
+        ('rating\tuser\titem\n"4,5"\t1\t007\n0\t2\t7\n3\t30\t#b', {}),
+        ("My export\n\nuser,item,rating\n1,007,4.5\n\n2,7,0\n,,\n30,#b,3\n", {}),
+        ("My export,,\nuser, item, rating\n1.0, 007, 4.5\n2.0, 7, 0\n30.0, #b, 3\n", {}),
+        ("item,user,rating\n007,1,4.5\n7,2,0\n#b,30,3\n", {}),
+        ("1|007|4.5\n2|7|0\n30|#b|3\n", {}),
+        ("1::007::4.5::99\n2::7::0::99\n30::#b::3::99\n", {"sep": "::"}),
+        ("1 007 4.5\n2 7 0\n30 #b 3\n", {"sep": " "}),
+    ],
+)
+def test_text_as_people_save_it(spark, tmp_path, text, dialect):
+    (path := tmp_path / "it's [a] file.txt").write_bytes(text.encode())
+    assert ratings_in(spark, path, **dialect) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"1::2::3\n4::5::6\n", "one column.*--sep"),
+        (b"", "is empty"),
+        (b"user,item,rating\n", "no usable rows"),
+        (b"user,item,rating\n1,2,3\n1,3,4,5\n", "more cells than its header"),
+        (b"user,item,rating\n1,2,good\n1,3,4\n", "'good', which is not a plain number"),
+        (b'user,item,rating\n1,2,"1,234"\n1,3,4\n', "thousands or decimals"),
+        (b"user,item,rating\n\xe9,2,3\n", "--encoding"),
+        (b"who,what,rating\n1,2,3\n", "--user-col from: who, what, rating"),
+        (b"userId,customer,item,rating\n1,1,2,3\n", "Several columns could be the user"),
+        (b"PAR1 and then nothing", "not a whole Parquet file"),
+    ],
+)
+def test_bad_text_names_its_cause(job, tmp_path, content, message):
+    (tmp_path / "in").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        job("als", input=tmp_path / "in", output=tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_both_readers_give_the_same_rows_for_awkward_parquet(spark, tmp_path):
+    moment = pd.Timestamp("2026-03-08 02:30:00.123456789")  # This hour doesn't exist in the session's zone.
+    shared = {
+        "naive": pa.array([moment], pa.timestamp("ns")),
+        "zoned": pa.array([moment], pa.timestamp("ns", "Europe/Paris")),
+        "kind": pa.array(["a"]).dictionary_encode(),
+        "price": [decimal.Decimal("1.25")],
+        "flag": [True],
+        "big": pa.array([2**64 - 1], pa.uint64()),
+        "dotted.name": pa.array([[1.0]], pa.list_(pa.float32(), 1)),
+    }
+    write({"user": pa.array([1], pa.int32()), "rating": [4], **shared}, tmp_path / "item=007/day=2026-01-02/a.parquet")
+    write({"user": [2**40], "rating": [0.5], "extra": ["x"], **shared}, tmp_path / "item=a%2Fb/day=2026-01-03/b.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    table = open_table(spark, str(tmp_path), Text())
+    with Workspace(spark) as workspace:
+        direct, through_spark = (fetch(workspace, own).sort_by("user") for own in (table, Table.of(table.frame)))
+    assert table.pieces and direct.to_pylist() == through_spark.to_pylist()
+    assert direct.select(["user", "item", "rating", "extra"]).to_pydict() == {
+        "user": [1, 2**40],
+        "item": ["007", "a/b"],
+        "rating": [4, 0.5],
+        "extra": [None, "x"],
+    }
+    assert direct["naive"][0].as_py() == dt.datetime(2026, 3, 8, 2, 30, 0, 123456)
+
+
+def test_globs_catalog_tables_and_other_file_systems_give_one_model(spark, job, tmp_path, mount):
+    rows = planted()[0]
+    for n, part in enumerate((rows[:900], rows[900:])):
+        write(part, mount / f"ratings/part-{n}.parquet")
+    spark.createDataFrame(rows).createOrReplaceTempView("planted")
+    job("als", input=mount / "ratings", output=tmp_path / "expected", **QUICK)
+    for source in mount / "ratings/part-{0,1}*", "table:planted", "viewfs://tests/data/ratings", "viewfs://tests/data/ratings/*":
+        job("als", input=source, output="viewfs://tests/data/model", report="viewfs://tests/data/run.json", overwrite=True, **QUICK)
+        np.testing.assert_allclose(Saved.at(mount / "model").scores, Saved.at(tmp_path / "expected").scores, atol=1e-6)
+    assert '"ok"' in (mount / "run.json").read_text()
+
+
+def test_every_row_is_used_or_counted(job, tmp_path):
+    rows = {
+        "user": [1.0, np.nan, None, 2, 2, 3, 3, -0.0, 0.0],
+        "item": ["a", "a", None, "", "b", "a", "b", "a", "b"],
+        "rating": [0, 1, 1, 1, None, np.inf, np.nan, 5, 2],
+    }
+    report = job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", **QUICK)
+    dropped = {"missing_user": 2, "missing_item": 1, "missing_rating": 2, "infinite_rating": 1}
+    assert report["rows"] == {"read": 9, "used": 3, "dropped": dropped, "repeats": 0}
+    assert (report["users"], Saved.at(tmp_path / "model").document["range"]) == (2, [0, 5])
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        lambda times: times,
+        lambda times: times.dt.date,
+        lambda times: times.astype("datetime64[s]").astype("int64"),
+        lambda times: times.astype("datetime64[ms]").astype("int64"),
+        lambda times: times.dt.strftime("%Y%m%d").astype(int),
+        lambda times: times.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        lambda times: times.dt.strftime("%d/%m/%Y %H:%M"),
+        lambda times: times.dt.strftime("%m/%d/%Y"),
+    ],
+)
+def test_a_window_of_weighted_events(job, tmp_path, spelling):
+    rows = events().drop(columns="rating")
+    day = np.arange(len(rows)) % 30
+    rows = rows.assign(type=np.where(day % 3, "view", "Buy"), ts=spelling(pd.Series(pd.Timestamp("2026-01-01 12:00") + pd.to_timedelta(day, "D"))))
+    options = {"input": write(rows, tmp_path / "in.parquet"), "output": tmp_path / "model", "overwrite": True, "alpha": 1, **QUICK}
+    reading = {"event_col": "type", "event_weights": "view=1,buy=5", "time_col": "ts", "window": "10d"}
+    assert job("als", **reading, **options)["rows"]["used"] == (day >= 20).sum()
+    report, kept = job("als", as_of="2026-01-15", **reading, **options), (day >= 5) & (day < 15)
+    assert report["rows"]["dropped"] == {"outside_window": (~kept).sum()}
+    scores = Saved.at(tmp_path / "model").scores
+    plain = rows[kept].assign(rating=np.where(day[kept] % 3, 1.0, 5.0))[["user", "item", "rating"]]
+    job("als", feedback="implicit", **options | {"input": write(plain, tmp_path / "plain.parquet")})
+    np.testing.assert_allclose(scores, Saved.at(tmp_path / "model").scores, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"event_col": "type", "event_weights": "view=1"}, "event type 'buy'"),
+        ({"time_col": "day", "window": "3d"}, "day-first or month-first"),
+        ({"rating_col": "type"}, "not a plain number"),
+        ({"rating_col": "ratng"}, "Did you mean rating"),
+        ({"user_col": "item"}, "both the user and the item"),
+        ({"user_col": "tags"}, "can't be an id"),
+        ({"where": "nothing > 1"}, "--where"),
+        ({"where": "rating > 9"}, "no usable rows"),
+        ({"input": "table:absent"}, "Can't open table:absent"),
+        ({"input": "absent.parquet"}, "There is nothing at"),
+        ({"input": "nowhere://host/data"}, "connector"),
+    ],
+)
+def test_bad_input_names_its_cause(job, tmp_path, options, message):
+    rows = {"user": [1, 2], "item": [1, 2], "rating": [1, 2], "type": ["view", "buy"], "day": ["01/02/2026"] * 2, "tags": [[1], [2]]}
+    with pytest.raises(InputError, match=message):
+        job("als", **{"input": write(rows, tmp_path / "in.parquet"), "output": tmp_path / "model", **options})
+
+
+@pytest.mark.parametrize("where", [{}, {"where": "rating > -99"}])
+def test_damage_inside_a_file_is_bad_input(job, tmp_path, where):
+    content = bytearray((path := write(planted()[0], tmp_path / "in.parquet")).read_bytes())
+    content[4:3000] = bytes(2996)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="in.parquet"):
+        job("als", input=path, output=tmp_path / "model", **where)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize("part", ["", "data", "data/*.parquet"])
+def test_table_formats_are_never_read_as_plain_parquet(job, tmp_path, log, part):
+    write(planted()[0], tmp_path / "table/data/a.parquet")
+    write({"x": [1]}, tmp_path / "table" / log)
+    with pytest.raises(InputError, match="deleted rows"):
+        job("als", input=tmp_path / "table" / part, output=tmp_path / "model")
+
+
+def test_real_orders_as_pandas_saved_them(job, shared_data, tmp_path):
+    options = {"rating_col": "Quantity", "feedback": "implicit", "alpha": 1, "overwrite": True, "output": tmp_path / "model", **QUICK}
+    report = job("als", input=shared_data / "online-retail/transactions.parquet", **options)
+    assert (report["rows"]["read"], report["rows"]["dropped"]) == (541_909, {"missing_user": 135_080})
+    days = job("als", input=shared_data / "online-retail/csv", where="InvoiceDate < '2010-12-03'", **options)
+    same = job("als", input=shared_data / "online-retail/transactions.parquet", where="InvoiceDate < '2010-12-03'", **options)
+    assert days["rows"] == same["rows"] and days["sweeps"][0]["loss"] == pytest.approx(same["sweeps"][0]["loss"])

@@ -1,0 +1,79 @@
+"""A result is whole or absent, and nothing else is ever lost."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import mfspark
+from crashes import Crash, crashing_at
+from mfspark import InputError
+from support import Saved, planted, write
+
+
+@pytest.fixture
+def als(job, tmp_path):
+    source = write(planted()[0], tmp_path / "data/in.parquet")
+    return lambda **options: job("als", **{"input": source, "output": tmp_path / "model", "rank": 2, "max_iter": 1, **options})
+
+
+def test_an_output_is_replaced_only_when_asked_and_only_if_it_is_ours(als, tmp_path):
+    (tmp_path / "model").mkdir()
+    als(report=tmp_path / "model/run.json")
+    with pytest.raises(InputError, match="--overwrite"):
+        als()
+    als(overwrite=True, rank=3)
+    assert Saved.at(tmp_path / "model").X.shape[1] == 3
+    (tmp_path / "model/notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="notes.txt"):
+        als(overwrite=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "model"]
+
+
+@pytest.mark.parametrize("output", ["data", "data/in.parquet", ".", "link"])
+def test_overwrite_never_deletes_an_input(als, tmp_path, output):
+    (tmp_path / "link").symlink_to(tmp_path / "data")
+    with pytest.raises(InputError, match="overlaps the input"):
+        als(output=tmp_path / output, overwrite=True)
+    assert (tmp_path / "data/in.parquet").exists()
+
+
+def test_a_report_never_replaces_data(als, tmp_path):
+    with pytest.raises(InputError, match="not a report"):
+        als(report=tmp_path / "data/in.parquet")
+    assert als()["status"] == "ok"
+
+
+def test_a_crash_at_any_step_of_an_overwrite_leaves_a_whole_model(spark, als, tmp_path):
+    als(rank=2, output=tmp_path / "old")
+    als(rank=3, output=tmp_path / "new")
+    new, ranks = mfspark.load(spark, tmp_path / "new"), []
+    for step in range(100):
+        shutil.copytree(tmp_path / "old", target := tmp_path / f"try-{step}/model")
+        try:
+            with crashing_at(step):
+                new.save(target, overwrite=True)
+            break
+        except Crash:
+            ranks.append(mfspark.load(spark, target).rank)
+        new.save(target, overwrite=True)
+        np.testing.assert_array_equal(Saved.at(target).X, Saved.at(tmp_path / "new").X)
+    assert ranks == sorted(ranks) and set(ranks) == {2, 3}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda model: (model / "model.json").unlink(), "never finished"),
+        (lambda model: (model / "model.json").write_text("{"), "damaged"),
+        (lambda model: (model / "model.json").write_text('{"format_version": 1, "kind": "als"}'), "incomplete"),
+        (lambda model: (model / "model.json").write_text(json.dumps({"format_version": 2})), "newer mfspark"),
+        (lambda model: next((model / "user_factors").iterdir()).unlink(), "incomplete"),
+    ],
+)
+def test_a_broken_model_is_refused(spark, als, tmp_path, damage, message):
+    als(blocks=2)
+    damage(tmp_path / "model")
+    with pytest.raises(InputError, match=message):
+        mfspark.load(spark, tmp_path / "model")
