@@ -31,7 +31,11 @@ def events(users=300, items=80, groups=4, seed=0):
 def write(rows, path, **options):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.Table.from_pandas(rows, preserve_index=False) if isinstance(rows, pd.DataFrame) else pa.table(rows), path, **options)
+    pq.write_table(
+        pa.Table.from_pandas(rows, preserve_index=False) if isinstance(rows, pd.DataFrame) else pa.table(rows),
+        path,
+        **options,
+    )
     return path
 
 
@@ -54,7 +58,11 @@ class Saved(NamedTuple):
     @classmethod
     def at(cls, path):
         path = Path(path)
-        return cls(read(path / "user_factors", "id"), read(path / "item_factors", "id"), json.loads((path / "model.json").read_text()))
+        return cls(
+            read(path / "user_factors", "id"),
+            read(path / "item_factors", "id"),
+            json.loads((path / "model.json").read_text()),
+        )
 
     @property
     def X(self):
@@ -81,7 +89,11 @@ def confidence(values, document):
     objective = document["objective"]
     if objective["count_unit"] is None:
         return objective["alpha"] * np.abs(values)
-    return objective["alpha"] * np.log1p(np.abs(values) / objective["count_unit"]) / objective["mean_weight"]
+    weights, share = (
+        np.log1p(np.abs(values) / objective["count_unit"]) / objective["mean_weight"],
+        objective["count_weight"],
+    )
+    return objective["alpha"] * ((1 - share) * (values != 0) + share * weights)
 
 
 def data_loss(model, rows):
@@ -116,4 +128,7 @@ def best(scores, top, allowed=None):
 
 def matrix_table(matrix, ids=None):
     offsets = np.arange(len(matrix) + 1, dtype=np.int32) * np.int32(matrix.shape[1])
-    return {"id": np.arange(len(matrix)) if ids is None else ids, "features": pa.ListArray.from_arrays(offsets, matrix.ravel())}
+    return {
+        "id": np.arange(len(matrix)) if ids is None else ids,
+        "features": pa.ListArray.from_arrays(offsets, matrix.ravel()),
+    }

@@ -57,12 +57,17 @@ def test_the_reported_loss_is_true_and_never_rises(fit, objective, penalty):
     rows = planted()[0] if objective["feedback"] == "explicit" else events()
     rows.loc[::7, "rating"] *= -1
     model, report = fit(rows, rank=5, max_iter=8, tol=0, **objective, **penalty)
-    expected, counted = data_loss(model, rows), rows[rows["rating"] > 0] if objective["feedback"] == "implicit" else rows
+    expected, counted = (
+        data_loss(model, rows),
+        rows[rows["rating"] > 0] if objective["feedback"] == "implicit" else rows,
+    )
     for side, table in ("user", model.users), ("item", model.items):
         counts, factors = np.bincount(counted[side], minlength=len(table)), stacked(table)
         scaling = counts if penalty.get("reg_scaling") else np.ones(len(table))
         ridge = penalty.get(f"{side}_reg", penalty.get("reg")) * scaling + penalty.get("count_reg", 0) * counts
-        expected += ridge @ ((factors**2).sum(1) + table["bias"] ** 2) + penalty.get("l1", 0) * scaling @ np.abs(factors).sum(1)
+        expected += ridge @ ((factors**2).sum(1) + table["bias"] ** 2) + penalty.get("l1", 0) * scaling @ np.abs(
+            factors
+        ).sum(1)
     assert losses(report)[-1] == pytest.approx(expected, rel=1e-4)
     assert (np.diff(losses(report)) <= 1e-6 * expected).all()
     if "l1" in penalty:
@@ -95,7 +100,9 @@ def test_the_preset_reaches_mllibs_loss(spark, fit, implicit):
 
     def loss(model):
         counted = rows[rows["rating"] > 0] if implicit else rows
-        return data_loss(model, rows) + 0.05 * ((model.X[counted["user"]] ** 2).sum() + (model.Y[counted["item"]] ** 2).sum())
+        return data_loss(model, rows) + 0.05 * (
+            (model.X[counted["user"]] ** 2).sum() + (model.Y[counted["item"]] ** 2).sum()
+        )
 
     tables = (side.toPandas().sort_values("id").assign(bias=0.0) for side in (theirs.userFactors, theirs.itemFactors))
     assert losses(report)[-1] == pytest.approx(loss(ours), rel=1e-4)
@@ -150,7 +157,9 @@ def test_ids_keep_their_exact_values(job, tmp_path, ids, where):
     rows = {"user": ids.take([0, 0, 1, 2]), "item": ids.take([0, 1, 2, 2]), "rating": [1.0, 2, 4, 5]}
     job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", rank=2, max_iter=1, **where)
     for side in "user", "item":
-        assert sorted(pq.read_table(tmp_path / "model" / f"{side}_factors")["id"].to_pylist()) == sorted(ids.to_pylist())
+        assert sorted(pq.read_table(tmp_path / "model" / f"{side}_factors")["id"].to_pylist()) == sorted(
+            ids.to_pylist()
+        )
 
 
 def test_input_that_changes_when_recomputed_is_read_once(spark):
@@ -160,7 +169,9 @@ def test_input_that_changes_when_recomputed_is_read_once(spark):
         counter.add(1)
         return random.SystemRandom().randrange(10**6)
 
-    rows = spark.range(400).select(functions.udf(draw, "long").asNondeterministic()("id").alias("user"), (functions.col("id") % 9).alias("item"))
+    rows = spark.range(400).select(
+        functions.udf(draw, "long").asNondeterministic()("id").alias("user"), (functions.col("id") % 9).alias("item")
+    )
     model = mfspark.fit_als(rows, feedback="implicit", rank=2, reg=1, alpha=1, max_iter=2, blocks=2)
     assert counter.value == 400
     assert model.user_factors.count() == model.report["users"] > 390
@@ -181,7 +192,9 @@ def test_a_fit_leaves_the_session_as_it_was(spark, tmp_path, request, exchange, 
     assert state()[0] <= before[0] and state()[1] == before[1]
     model.save(tmp_path / "model")
     assert_df_equality(mfspark.load(spark, tmp_path / "model").user_factors, model.user_factors, ignore_row_order=True)
-    assert_df_equality(spark.read.parquet(str(tmp_path / "model/item_factors")), model.item_factors, ignore_row_order=True)
+    assert_df_equality(
+        spark.read.parquet(str(tmp_path / "model/item_factors")), model.item_factors, ignore_row_order=True
+    )
 
 
 def test_tol_stops_the_fit_and_progress_is_logged(fit, caplog):
@@ -197,7 +210,9 @@ def test_repeats_are_averaged_for_ratings_and_summed_otherwise(fit, feedback, me
     rows = events()
     rows.loc[0, "rating"] = merged
     repeated = pd.concat([rows.iloc[1:], rows.iloc[:1].assign(rating=2.0), rows.iloc[:1].assign(rating=4.0)])
-    options = {"feedback": feedback, "rank": 3, "reg": 1, "max_iter": 3} | ({"alpha": 2} if feedback == "implicit" else {})
+    options = {"feedback": feedback, "rank": 3, "reg": 1, "max_iter": 3} | (
+        {"alpha": 2} if feedback == "implicit" else {}
+    )
     model, report = fit(repeated, **options)
     assert report["rows"]["repeats"] == 1
     np.testing.assert_allclose(model.scores, fit(rows, **options)[0].scores, atol=1e-5)

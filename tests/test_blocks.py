@@ -34,7 +34,11 @@ def test_each_side_gets_its_own_exchange():
     [
         (CLUSTER, Spread(exchange="broadcast"), "spark.driver.maxResultSize"),
         (CLUSTER, Spread(blocks=4), "2 GB limit"),
-        (Resources(400, 200 << 20, "spark.executor.memoryOverhead", 512 << 20), Spread(), "raise spark.executor.memoryOverhead"),
+        (
+            Resources(400, 200 << 20, "spark.executor.memoryOverhead", 512 << 20),
+            Spread(),
+            "raise spark.executor.memoryOverhead",
+        ),
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_setting_to_raise(resources, spread, message):
@@ -52,7 +56,9 @@ def test_nothing_grows_from_sweep_to_sweep(spark, request, monkeypatch, way, clu
         state = sweep(*arguments)
         rdds = state.estimates[0].factors.rows.sources.values()
         scratch = len(list(Path(SparkFiles.getRootDirectory()).glob("mfspark-*")))
-        seen.append((len(context._jsc.getPersistentRDDs()), scratch, sum(rdd.toDebugString().count(b"\n") for rdd in rdds)))
+        seen.append(
+            (len(context._jsc.getPersistentRDDs()), scratch, sum(rdd.toDebugString().count(b"\n") for rdd in rdds))
+        )
         return state
 
     monkeypatch.setattr(sweeps, "sweep", watched)

@@ -62,7 +62,7 @@ def test_the_command_line_wins_over_the_config(job, tmp_path):
     report = job("als", config=config, rank=5, output=tmp_path / "model")
     assert (report["rank"], len(report["sweeps"])) == (5, 3)
     config.write_text("rnak = 2")
-    with pytest.raises(InputError, match="unknown key 'rnak'. Did you mean rank"):
+    with pytest.raises(InputError, match=r"unknown key 'rnak'\. Did you mean rank"):
         job("als", config=config)
 
 
@@ -71,7 +71,9 @@ def test_the_example_settings_are_valid(config):
     parse([config.stem.partition("-")[0], "--config", config]).check()
 
 
-@pytest.mark.parametrize("source", ["nowhere://key:hunter2-hunter2@host/x", "/hunter2-hunter2", "a://me:p/ssw0rd@host/x"])
+@pytest.mark.parametrize(
+    "source", ["nowhere://key:hunter2-hunter2@host/x", "/hunter2-hunter2", "a://me:p/ssw0rd@host/x"]
+)
 def test_a_failure_is_reported_without_credentials(job, tmp_path, source):
     with pytest.raises(InputError):
         job("als", input=source, output=tmp_path / "model", report=tmp_path / "run.json")
@@ -89,7 +91,10 @@ def test_python_callers_get_plain_errors(spark):
 
 def test_spark_submit_trains_and_rejects_without_noise(tmp_path):
     submit = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local[2]"]
-    source, env = write(planted()[0], tmp_path / "in.parquet"), os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    source, env = (
+        write(planted()[0], tmp_path / "in.parquet"),
+        os.environ | {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"},
+    )
     job = [ROOT / "jobs/retrain.py", "--input", source, "--store", tmp_path / "store", "--rank", "3"]
     result = subprocess.run([*submit, *job, "--report", tmp_path / "run.json"], capture_output=True, text=True, env=env)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -23,9 +23,14 @@ def fit(job, tmp_path):
     """Returns (singular values, column vectors, row vectors, report); the model is in tmp_path / "model"."""
 
     def run(kind, rows, **options):
-        source = write(matrix_table(rows) if isinstance(rows, np.ndarray) else rows, tmp_path / "in.parquet", row_group_size=700)
+        source = write(
+            matrix_table(rows) if isinstance(rows, np.ndarray) else rows, tmp_path / "in.parquet", row_group_size=700
+        )
         report = job(kind, input=source, output=tmp_path / "model", overwrite=True, **options)
-        sides = (stacked(read(tmp_path / "model" / name, "id")) for name in (("loadings", "scores") if kind == "pca" else "vu"))
+        sides = (
+            stacked(read(tmp_path / "model" / name, "id"))
+            for name in (("loadings", "scores") if kind == "pca" else "vu")
+        )
         return read(tmp_path / "model/spectrum", "component")["singular_value"].to_numpy(), *sides, report
 
     return run
@@ -89,19 +94,29 @@ def test_svd_of_real_ratings_iterates(job, shared_data, tmp_path):
 def test_every_layout_gives_one_result(spark, fit, route, standardize):
     ratings = events(90, 60, groups=6)
     ratings = pd.concat([ratings, pd.DataFrame({"user": range(90), "item": 60, "rating": 1e6 + np.arange(90) % 3})])
-    matrix, options = dense(ratings), {"rank": 4, "route": route, "residual": 1e-12} | ({"standardize": True} if standardize else {})
+    matrix, options = (
+        dense(ratings),
+        {"rank": 4, "route": route, "residual": 1e-12} | ({"standardize": True} if standardize else {}),
+    )
     scale = matrix.std(0, ddof=1) if standardize else 1
     oracle = PCA(4, svd_solver="full").fit((matrix - matrix.mean(0)) / scale)
     expected = oracle.transform((matrix - matrix.mean(0)) / scale)
     columns = pd.DataFrame(matrix).add_prefix("f_").assign(id=range(90), label="x").sample(frac=1, random_state=0)
-    np.testing.assert_allclose(fit("pca", ratings.sample(frac=1, random_state=0), blocks=3, **options)[2], expected, atol=1e-8)
+    np.testing.assert_allclose(
+        fit("pca", ratings.sample(frac=1, random_state=0), blocks=3, **options)[2], expected, atol=1e-8
+    )
     np.testing.assert_allclose(fit("pca", columns, exclude="label", **options)[2], expected, atol=1e-8)
     if route == "columns":
-        vectors = [Vectors.sparse(61, {c: row[c] for c in np.flatnonzero(row)}) if n % 30 else Vectors.dense(row) for n, row in enumerate(matrix)]
+        vectors = [
+            Vectors.sparse(61, {c: row[c] for c in np.flatnonzero(row)}) if n % 30 else Vectors.dense(row)
+            for n, row in enumerate(matrix)
+        ]
         frame = spark.createDataFrame(list(enumerate(vectors)), ["id", "x"]).repartition(3)
         model = mfspark.fit_pca(frame, **options)
         np.testing.assert_allclose(stacked(model.scores.toPandas().sort_values("id")), expected, atol=1e-8)
-        np.testing.assert_allclose(stacked(model.transform(frame).drop("x").toPandas().sort_values("id"), "scores"), expected, atol=1e-8)
+        np.testing.assert_allclose(
+            stacked(model.transform(frame).drop("x").toPandas().sort_values("id"), "scores"), expected, atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -189,7 +204,11 @@ def test_partial_sums_larger_than_the_result_limit_still_arrive(spark, as_on_a_c
         ({"id": [1, 2, 3], "x": [[1.0, 2], [1.0], [3.0, 4]]}, {}, "id 2 has 1"),
         ({"id": ["a", "b"], "x": [[1.0, 2], [3.0, None]]}, {}, "Column 1 of the row with id 'b' is null"),
         ({"id": [1, 2], "x": [[1.0, 2], None]}, {}, "null in the row with id 2"),
-        ({"id": [1, 2], "p": [1, np.inf], "q": [1, 2]}, {"columns": "p,q", "missing": "mean"}, "'p' of the row with id 2 is infinite"),
+        (
+            {"id": [1, 2], "p": [1, np.inf], "q": [1, 2]},
+            {"columns": "p,q", "missing": "mean"},
+            "'p' of the row with id 2 is infinite",
+        ),
         ({"user": [1, 2], "item": ["a", "b"], "rating": [1, np.nan]}, {}, "Column 'b' of row 2 is null"),
         ({"x": [[1.0, 2]]}, {}, "one row"),
         ({"x": [[1.0, 2], [3.0, 5], [0.0, 0]]}, {"rank": 3}, "at most 2"),

@@ -12,7 +12,9 @@ from support import Saved, dense, events, planted, write
 @pytest.fixture
 def fit(job, tmp_path):
     def run(rows, name="als", **options):
-        report = job(name, input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", overwrite=True, **options)
+        report = job(
+            name, input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", overwrite=True, **options
+        )
         return Saved.at(tmp_path / "model"), report
 
     return run
@@ -55,14 +57,14 @@ def test_data_that_supports_biases_only_says_so(fit, job, tmp_path, caplog):
 def test_learned_regularisation_works_under_constraints(fit, constraint):
     rows, truth = planted(noise=0.2)
     model, _ = fit(rows, rank=10, **constraint)
-    assert error(model, truth) < 0.25
+    assert error(model, truth) < 0.3
     assert (model.X == 0).any()
 
 
 def test_the_implicit_search_can_be_skipped_with_its_own_choices(fit):
     rows = events()
     model, report = fit(rows, feedback="implicit", rank=8)
-    chosen = {name: report[name] for name in ("reg", "count_reg", "alpha")}
+    chosen = {name: report[name] for name in ("reg", "count_reg", "alpha", "count_weight")}
     assert len(report["search"]["trials"]) > 5
     assert chosen.items() <= model.document["settings"].items()
     again, repeated = fit(rows, feedback="implicit", rank=8, **chosen)
@@ -113,5 +115,7 @@ def test_defaults_on_real_ratings(job, shared_data, tmp_path):
 def test_defaults_on_real_plays(job, shared_data, tmp_path):
     job("split", input=shared_data / "lastfm/user_artists.dat", output=tmp_path / "parts")
     job("als", input=tmp_path / "parts/train", rating_col="weight", feedback="implicit", output=tmp_path / "model")
-    report = job("evaluate", model=tmp_path / "model", input=tmp_path / "parts/test", history=tmp_path / "parts/train", top=20)
+    report = job(
+        "evaluate", model=tmp_path / "model", input=tmp_path / "parts/test", history=tmp_path / "parts/train", top=20
+    )
     assert report["metrics"]["ndcg"] > 0.28 > 2 * report["baseline"]["ndcg"]

@@ -14,11 +14,21 @@ from support import planted, read, write
 @pytest.fixture
 def model(job, tmp_path):
     """Every user scores items a to e as 5, 4, 3, 2, 1, all but 3 from the features. Popularity runs from e to a."""
-    rows = pd.DataFrame([(user, item, 1 + 4.0 * (user % 2)) for user in range(1, 5) for item in "abcde"], columns=["user", "item", "rating"])
+    rows = pd.DataFrame(
+        [(user, item, 1 + 4.0 * (user % 2)) for user in range(1, 5) for item in "abcde"],
+        columns=["user", "item", "rating"],
+    )
     job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", rank=1, reg=1, max_iter=1)
     tables = {"user": ([1, 2, 3, 4], [1.0] * 4), "item": (list("abcde"), [2.0, 1, 0, -1, -2])}
     for side, (ids, features) in tables.items():
-        factors = pd.DataFrame({"id": ids, "features": [np.float32([f]) for f in features], "bias": np.float32(0), "count": range(len(ids))})
+        factors = pd.DataFrame(
+            {
+                "id": ids,
+                "features": [np.float32([f]) for f in features],
+                "bias": np.float32(0),
+                "count": range(len(ids)),
+            }
+        )
         write(factors, tmp_path / "model" / f"{side}_factors/part-00000.parquet")
     assert json.loads((tmp_path / "model/model.json").read_text())["offset"] == 3
     return tmp_path / "model"
@@ -62,7 +72,10 @@ def test_ranking_by_hand(job, model, tmp_path, spread):
 
 
 def test_cold_users_are_scored_and_counted(job, model, tmp_path):
-    history, test = table(tmp_path / "h.parquet", (8, "a", 5.0)), table(tmp_path / "t.parquet", (8, "b", 5.0), (9, "e", 5.0))
+    history, test = (
+        table(tmp_path / "h.parquet", (8, "a", 5.0)),
+        table(tmp_path / "t.parquet", (8, "b", 5.0), (9, "e", 5.0)),
+    )
     report = job("evaluate", model=model, input=test, history=history, top=1)
     assert (report["users"], report["cold_users"], report["metrics"]["hit_rate"]) == (2, 2, 1)
 
@@ -70,7 +83,9 @@ def test_cold_users_are_scored_and_counted(job, model, tmp_path):
 def test_a_random_split_is_repeatable_and_keeps_pairs_together(spark, job, tmp_path):
     rows = planted()[0]
     rows = pd.concat([rows, rows.assign(rating=1.0), rows[:2].assign(user=None)]).astype({"user": float})
-    report = job("split", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "parts", test_fraction=0.3, seed=4)
+    report = job(
+        "split", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "parts", test_fraction=0.3, seed=4
+    )
     train, test = (read(tmp_path / "parts" / name) for name in ("train", "test"))
     assert (report["train"], report["test"]) == (len(train), len(rows) - len(train))
     assert len(test) / len(rows) == pytest.approx(0.3, abs=0.03)

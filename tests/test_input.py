@@ -83,7 +83,9 @@ def test_both_readers_give_the_same_rows_for_awkward_parquet(spark, tmp_path):
         "dotted.name": pa.array([[1.0]], pa.list_(pa.float32(), 1)),
     }
     write({"user": pa.array([1], pa.int32()), "rating": [4], **shared}, tmp_path / "item=007/day=2026-01-02/a.parquet")
-    write({"user": [2**40], "rating": [0.5], "extra": ["x"], **shared}, tmp_path / "item=a%2Fb/day=2026-01-03/b.parquet")
+    write(
+        {"user": [2**40], "rating": [0.5], "extra": ["x"], **shared}, tmp_path / "item=a%2Fb/day=2026-01-03/b.parquet"
+    )
     (tmp_path / "_SUCCESS").touch()
     table = open_table(spark, str(tmp_path), Text())
     with Workspace(spark) as workspace:
@@ -104,8 +106,20 @@ def test_globs_catalog_tables_and_other_file_systems_give_one_model(spark, job, 
         write(part, mount / f"ratings/part-{n}.parquet")
     spark.createDataFrame(rows).createOrReplaceTempView("planted")
     job("als", input=mount / "ratings", output=tmp_path / "expected", **QUICK)
-    for source in mount / "ratings/part-{0,1}*", "table:planted", "viewfs://tests/data/ratings", "viewfs://tests/data/ratings/*":
-        job("als", input=source, output="viewfs://tests/data/model", report="viewfs://tests/data/run.json", overwrite=True, **QUICK)
+    for source in (
+        mount / "ratings/part-{0,1}*",
+        "table:planted",
+        "viewfs://tests/data/ratings",
+        "viewfs://tests/data/ratings/*",
+    ):
+        job(
+            "als",
+            input=source,
+            output="viewfs://tests/data/model",
+            report="viewfs://tests/data/run.json",
+            overwrite=True,
+            **QUICK,
+        )
         np.testing.assert_allclose(Saved.at(mount / "model").scores, Saved.at(tmp_path / "expected").scores, atol=1e-6)
     assert '"ok"' in (mount / "run.json").read_text()
 
@@ -138,15 +152,24 @@ def test_every_row_is_used_or_counted(job, tmp_path):
 def test_a_window_of_weighted_events(job, tmp_path, spelling):
     rows = events().drop(columns="rating")
     day = np.arange(len(rows)) % 30
-    rows = rows.assign(type=np.where(day % 3, "view", "Buy"), ts=spelling(pd.Series(pd.Timestamp("2026-01-01 12:00") + pd.to_timedelta(day, "D"))))
-    options = {"input": write(rows, tmp_path / "in.parquet"), "output": tmp_path / "model", "overwrite": True, "alpha": 1, **QUICK}
+    rows = rows.assign(
+        type=np.where(day % 3, "view", "Buy"),
+        ts=spelling(pd.Series(pd.Timestamp("2026-01-01 12:00") + pd.to_timedelta(day, "D"))),
+    )
+    options = {
+        "input": write(rows, tmp_path / "in.parquet"),
+        "output": tmp_path / "model",
+        "overwrite": True,
+        "alpha": 1,
+        **QUICK,
+    }
     reading = {"event_col": "type", "event_weights": "view=1,buy=5", "time_col": "ts", "window": "10d"}
     assert job("als", **reading, **options)["rows"]["used"] == (day >= 20).sum()
     report, kept = job("als", as_of="2026-01-15", **reading, **options), (day >= 5) & (day < 15)
     assert report["rows"]["dropped"] == {"outside_window": (~kept).sum()}
     scores = Saved.at(tmp_path / "model").scores
     plain = rows[kept].assign(rating=np.where(day[kept] % 3, 1.0, 5.0))[["user", "item", "rating"]]
-    job("als", feedback="implicit", **options | {"input": write(plain, tmp_path / "plain.parquet")})
+    job("als", feedback="implicit", count_weight=1, **options | {"input": write(plain, tmp_path / "plain.parquet")})
     np.testing.assert_allclose(scores, Saved.at(tmp_path / "model").scores, atol=1e-6)
 
 
@@ -167,7 +190,14 @@ def test_a_window_of_weighted_events(job, tmp_path, spelling):
     ],
 )
 def test_bad_input_names_its_cause(job, tmp_path, options, message):
-    rows = {"user": [1, 2], "item": [1, 2], "rating": [1, 2], "type": ["view", "buy"], "day": ["01/02/2026"] * 2, "tags": [[1], [2]]}
+    rows = {
+        "user": [1, 2],
+        "item": [1, 2],
+        "rating": [1, 2],
+        "type": ["view", "buy"],
+        "day": ["01/02/2026"] * 2,
+        "tags": [[1], [2]],
+    }
     with pytest.raises(InputError, match=message):
         job("als", **{"input": write(rows, tmp_path / "in.parquet"), "output": tmp_path / "model", **options})
 
@@ -177,7 +207,7 @@ def test_damage_inside_a_file_is_bad_input(job, tmp_path, where):
     content = bytearray((path := write(planted()[0], tmp_path / "in.parquet")).read_bytes())
     content[4:3000] = bytes(2996)
     path.write_bytes(content)
-    with pytest.raises(InputError, match="in.parquet"):
+    with pytest.raises(InputError, match=r"in\.parquet"):
         job("als", input=path, output=tmp_path / "model", **where)
 
 
@@ -191,9 +221,18 @@ def test_table_formats_are_never_read_as_plain_parquet(job, tmp_path, log, part)
 
 
 def test_real_orders_as_pandas_saved_them(job, shared_data, tmp_path):
-    options = {"rating_col": "Quantity", "feedback": "implicit", "alpha": 1, "overwrite": True, "output": tmp_path / "model", **QUICK}
+    options = {
+        "rating_col": "Quantity",
+        "feedback": "implicit",
+        "alpha": 1,
+        "overwrite": True,
+        "output": tmp_path / "model",
+        **QUICK,
+    }
     report = job("als", input=shared_data / "online-retail/transactions.parquet", **options)
     assert (report["rows"]["read"], report["rows"]["dropped"]) == (541_909, {"missing_user": 135_080})
     days = job("als", input=shared_data / "online-retail/csv", where="InvoiceDate < '2010-12-03'", **options)
-    same = job("als", input=shared_data / "online-retail/transactions.parquet", where="InvoiceDate < '2010-12-03'", **options)
+    same = job(
+        "als", input=shared_data / "online-retail/transactions.parquet", where="InvoiceDate < '2010-12-03'", **options
+    )
     assert days["rows"] == same["rows"] and days["sweeps"][0]["loss"] == pytest.approx(same["sweeps"][0]["loss"])

@@ -65,7 +65,9 @@ def test_half_step_equals_a_dense_solve(feedback, rank, solver, times):
     systems = [dense_system(objective, row, Y) for row in values]
     expected = np.array([np.linalg.solve(A, b) for A, b, _ in systems])
     np.testing.assert_allclose(X, expected, atol=2e-4)
-    assert sums.objective == pytest.approx(sum(c - b @ x for (_, b, c), x in zip(systems, expected, strict=True)), rel=1e-4)
+    assert sums.objective == pytest.approx(
+        sum(c - b @ x for (_, b, c), x in zip(systems, expected, strict=True)), rel=1e-4
+    )
 
 
 def test_the_largest_rank():

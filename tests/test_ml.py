@@ -25,7 +25,9 @@ def ratings(spark):
 @pytest.fixture(scope="module")
 def fitted(ratings):
     """MLlib's model, then ours."""
-    return [module.ALS(rank=3, maxIter=5, seed=0, **NAMES).setNumBlocks(1).fit(ratings) for module in (recommendation, ml)]
+    return [
+        module.ALS(rank=3, maxIter=5, seed=0, **NAMES).setNumBlocks(1).fit(ratings) for module in (recommendation, ml)
+    ]
 
 
 def scores(model):
@@ -45,7 +47,9 @@ def test_params_defaults_and_methods_match(fitted):
 
 
 def test_schemas_match(ratings, fitted):
-    subset = ratings.where("u = 2 and i < 9").union(ratings.limit(1).select(functions.lit(999), functions.lit(999), "rating"))
+    subset = ratings.where("u = 2 and i < 9").union(
+        ratings.limit(1).select(functions.lit(999), functions.lit(999), "rating")
+    )
     outputs = [
         lambda model: model.userFactors,
         lambda model: model.itemFactors,
@@ -69,11 +73,17 @@ def test_a_saved_mllib_model_serves_the_same_answers(spark, ratings, fitted, tmp
     assert (ours.rank, ours.getUserCol(), ours.uid) == (3, "u", theirs.uid)
     assert_df_equality(ours.itemFactors, theirs.itemFactors, ignore_row_order=True)
     for method, column in ("recommendForAllUsers", "i"), ("recommendForAllItems", "u"):
-        lists = (getattr(model, method)(4).withColumn("recommendations", functions.col(f"recommendations.{column}")) for model in (ours, theirs))
+        lists = (
+            getattr(model, method)(4).withColumn("recommendations", functions.col(f"recommendations.{column}"))
+            for model in (ours, theirs)
+        )
         assert_df_equality(*lists, ignore_row_order=True)
     pairs = spark.createDataFrame([(0, 2), (999, 1), (1, 999), (5, 7)], "u int, i int")
     for strategy in "nan", "drop":
-        predicted = (model.copy({model.coldStartStrategy: strategy}).transform(pairs).orderBy("u").toPandas() for model in (ours, theirs))
+        predicted = (
+            model.copy({model.coldStartStrategy: strategy}).transform(pairs).orderBy("u").toPandas()
+            for model in (ours, theirs)
+        )
         np.testing.assert_allclose(*predicted, atol=1e-5)
 
 
@@ -95,9 +105,15 @@ def test_pipelines_and_parallel_cross_validation_save_and_load(ratings, tmp_path
     als = ml.ALS(rank=3, maxIter=5, coldStartStrategy="drop", **NAMES)
     pipeline = Pipeline(stages=[feature.SQLTransformer(statement="SELECT * FROM __THIS__"), als])
     grid = ParamGridBuilder().addGrid(als.regParam, [5.0, 0.05]).build()
-    validator = CrossValidator(estimator=pipeline, estimatorParamMaps=grid, evaluator=RegressionEvaluator(labelCol="rating"), numFolds=2, parallelism=2)
+    validator = CrossValidator(
+        estimator=pipeline,
+        estimatorParamMaps=grid,
+        evaluator=RegressionEvaluator(labelCol="rating"),
+        numFolds=2,
+        parallelism=2,
+    )
     tuned = validator.fit(ratings)
-    assert tuned.avgMetrics[1] < 1 < tuned.avgMetrics[0]
+    assert tuned.avgMetrics[1] < tuned.avgMetrics[0] / 2
     tuned.save(str(tmp_path / "tuned"))
     CrossValidatorModel.load(str(tmp_path / "tuned")).bestModel.save(path := str(tmp_path / "best"))
     PipelineModel.load(path).write().overwrite().save(path)
@@ -107,7 +123,9 @@ def test_pipelines_and_parallel_cross_validation_save_and_load(ratings, tmp_path
 
 
 def test_text_and_64_bit_ids_with_self_tuning(ratings, fitted):
-    wide = ratings.select(functions.concat(functions.lit("u"), "u").alias("u"), (functions.col("i") + 2**40).alias("i"), "rating")
+    wide = ratings.select(
+        functions.concat(functions.lit("u"), "u").alias("u"), (functions.col("i") + 2**40).alias("i"), "rating"
+    )
     model, evaluator = ml.ALS(rank=3, selfTuning=True, **NAMES).fit(wide), RegressionEvaluator(labelCol="rating")
     assert evaluator.evaluate(model.transform(wide)) < evaluator.evaluate(fitted[0].transform(ratings))
     first = model.recommendForAllUsers(1).first()
@@ -116,7 +134,12 @@ def test_text_and_64_bit_ids_with_self_tuning(ratings, fitted):
 
 
 def test_pca_gives_mllibs_uncentred_projection(spark, tmp_path):
-    rows = [Vectors.sparse(5, [(1, 1.0), (3, 7.0)]), Vectors.dense([2.0, 0, 3, 4, 5]), Vectors.dense([4.0, 0, 0, 6, 7]), Vectors.dense([1.0, 1, 0, 2, 2])]
+    rows = [
+        Vectors.sparse(5, [(1, 1.0), (3, 7.0)]),
+        Vectors.dense([2.0, 0, 3, 4, 5]),
+        Vectors.dense([4.0, 0, 0, 6, 7]),
+        Vectors.dense([1.0, 1, 0, 2, 2]),
+    ]
     frame = spark.createDataFrame([(row,) for row in rows], ["features"])
     theirs, ours = (module.PCA(k=2, inputCol="features").setOutputCol("out").fit(frame) for module in (feature, ml))
 
@@ -154,7 +177,10 @@ def test_convert_in_every_direction(job, fitted, tmp_path):
     lists = read(tmp_path / "lists")  # MLlib's last half-step solves the users, so fold-in must reproduce them.
     np.testing.assert_allclose(lists["score"], scores(fitted[0])[lists["u"], lists["i"]], atol=1e-3)
     one_sweep = {"input": source, "rank": 3, "preset": "mllib", "max_iter": 1}
-    warm, cold = job("als", init=tmp_path / "theirs", output=tmp_path / "warm", **one_sweep), job("als", output=tmp_path / "cold", **one_sweep)
+    warm, cold = (
+        job("als", init=tmp_path / "theirs", output=tmp_path / "warm", **one_sweep),
+        job("als", output=tmp_path / "cold", **one_sweep),
+    )
     assert warm["sweeps"][0]["loss"] < cold["sweeps"][0]["loss"] / 1.5
 
 

@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+from crashes import Crash, crashing_at
 
 import mfspark
-from crashes import Crash, crashing_at
 from mfspark import InputError
 from support import Saved, planted, write
 
@@ -15,7 +15,9 @@ from support import Saved, planted, write
 @pytest.fixture
 def als(job, tmp_path):
     source = write(planted()[0], tmp_path / "data/in.parquet")
-    return lambda **options: job("als", **{"input": source, "output": tmp_path / "model", "rank": 2, "max_iter": 1, **options})
+    return lambda **options: job(
+        "als", **{"input": source, "output": tmp_path / "model", "rank": 2, "max_iter": 1, **options}
+    )
 
 
 def test_an_output_is_replaced_only_when_asked_and_only_if_it_is_ours(als, tmp_path):
@@ -26,7 +28,7 @@ def test_an_output_is_replaced_only_when_asked_and_only_if_it_is_ours(als, tmp_p
     als(overwrite=True, rank=3)
     assert Saved.at(tmp_path / "model").X.shape[1] == 3
     (tmp_path / "model/notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="notes.txt"):
+    with pytest.raises(InputError, match=r"notes\.txt"):
         als(overwrite=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "model"]
 

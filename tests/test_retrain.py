@@ -27,7 +27,10 @@ def rated(**shape):
 KINDS = {
     "learned": (rated, {"rank": 8}),
     "implicit": (lambda: events(600).sample(frac=1, random_state=0), {"rank": 4, "feedback": "implicit"}),
-    "sparse": (lambda: events(600).sample(frac=1, random_state=0), {"rank": 4, "feedback": "full", "reg": 1, "l1": 1, "nonnegative": True}),
+    "sparse": (
+        lambda: events(600).sample(frac=1, random_state=0),
+        {"rank": 4, "feedback": "full", "reg": 1, "l1": 1, "nonnegative": True},
+    ),
 }
 
 
@@ -43,7 +46,7 @@ def test_a_warm_night_is_quick_stable_and_as_good_as_a_cold_one(job, retrain, tm
     drift = np.linalg.norm(new.X[1:] - old.X[1:]) / np.linalg.norm(old.X[1:])
     assert drift < 0.2 and second["drift"] == pytest.approx(drift, abs=0.05) and second["top_overlap"] > 0.7
     assert len(second["sweeps"]) <= len(first["sweeps"])
-    chosen = {name: second[name] for name in ("reg", "alpha", "count_reg") if second[name] is not None}
+    chosen = {name: second[name] for name in ("reg", "alpha", "count_reg", "count_weight") if second[name] is not None}
     cold = job("als", input=write(tonight, tmp_path / "cold.parquet"), output=tmp_path / "cold", **options | chosen)
     assert second["sweeps"][-1]["loss"] < cold["sweeps"][-1]["loss"] * 1.01
 
@@ -98,7 +101,10 @@ def test_a_bad_night_is_rejected_with_its_figures(spark, retrain, tmp_path, kind
     report = json.loads((tmp_path / "run.json").read_text())
     assert report["status"] == "rejected" and gate in [own["name"] for own in report["gates"] if not own["passed"]]
     assert mfspark.load(spark, tmp_path / "store").version == good
-    assert retrain(spoil(rows), **options, **changes, force=True)["version"] == mfspark.load(spark, tmp_path / "store").version
+    assert (
+        retrain(spoil(rows), **options, **changes, force=True)["version"]
+        == mfspark.load(spark, tmp_path / "store").version
+    )
 
 
 def test_a_stale_feed_or_a_backfill_cant_replace_todays_model(retrain):
@@ -138,7 +144,13 @@ def test_the_page_is_self_contained_and_escapes_ids(job, retrain, tmp_path, kind
     job("report", model=tmp_path / "store", output=tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and "src=" not in page
-    assert all(heading in page for heading in ["Versions", *(["Scree plot", "Top loadings"] if kind == "pca" else ["Loss by sweep", "baseline"])])
+    assert all(
+        heading in page
+        for heading in [
+            "Versions",
+            *(["Scree plot", "Top loadings"] if kind == "pca" else ["Loss by sweep", "baseline"]),
+        ]
+    )
     with pytest.raises(InputError, match="didn't write"):
         job("report", model=tmp_path / "store", output=tmp_path / "in.parquet", overwrite=True)
 

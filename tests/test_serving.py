@@ -25,8 +25,15 @@ def models(spark, tmp_path_factory):
     folder, found = tmp_path_factory.mktemp("models"), {}
     for name, options in FITS.items():
         rows = planted()[0] if options["feedback"] == "explicit" else events()
-        flags = [word for key, value in options.items() for word in [f"--{key.replace('_', '-')}", value][: 1 if value is True else 2]]
-        mfspark.run(["als", "--input", write(rows, folder / f"{name}.parquet"), "--output", folder / name, "--rank", 5, *flags], spark)
+        flags = [
+            word
+            for key, value in options.items()
+            for word in [f"--{key.replace('_', '-')}", value][: 1 if value is True else 2]
+        ]
+        mfspark.run(
+            ["als", "--input", write(rows, folder / f"{name}.parquet"), "--output", folder / name, "--rank", 5, *flags],
+            spark,
+        )
         found[name] = folder / name, rows
     return found
 
@@ -34,7 +41,11 @@ def models(spark, tmp_path_factory):
 @pytest.fixture
 def recommend(job, tmp_path):
     def run(folder, **options):
-        tables = {name: write(rows, tmp_path / f"{name}.parquet") for name, rows in options.items() if isinstance(rows, pd.DataFrame)}
+        tables = {
+            name: write(rows, tmp_path / f"{name}.parquet")
+            for name, rows in options.items()
+            if isinstance(rows, pd.DataFrame)
+        }
         report = job("recommend", model=folder, output=tmp_path / "lists", overwrite=True, **options | tables)
         return read(tmp_path / "lists", "user", "rank"), report
 
@@ -55,7 +66,9 @@ def test_predict_returns_every_row(spark, models, exchange):
         (1, None, vector, offset + saved.users["bias"][1], True),
         (None, 2**40, vector, offset, True),
     ]
-    expected = spark.createDataFrame([(*row[:3], float(row[3]), row[4]) for row in expected], ["User_ID", "item", "a.b", "prediction", "cold"])
+    expected = spark.createDataFrame(
+        [(*row[:3], float(row[3]), row[4]) for row in expected], ["User_ID", "item", "a.b", "prediction", "cold"]
+    )
     predicted = mfspark.load(spark, folder).predict(expected.drop("prediction", "cold"), exchange=exchange)
     assert_approx_df_equality(*(frame.orderBy("User_ID", "item") for frame in (predicted, expected)), 1e-5)
     assert saved.document["range"] == [low, high]
@@ -63,7 +76,9 @@ def test_predict_returns_every_row(spark, models, exchange):
 
 def test_predict_as_a_job(job, models, tmp_path):
     folder, rows = models["implicit"]
-    pairs = write(pd.concat([rows, rows[:1].assign(user=-1)]).astype({"user": float, "item": str}), tmp_path / "pairs.parquet")
+    pairs = write(
+        pd.concat([rows, rows[:1].assign(user=-1)]).astype({"user": float, "item": str}), tmp_path / "pairs.parquet"
+    )
     assert job("predict", model=folder, input=pairs, output=tmp_path / "out")["predictions"] == len(rows) + 1
     out = read(tmp_path / "out")
     np.testing.assert_allclose(out["prediction"][:-1], Saved.at(folder).scores[rows["user"], rows["item"]], atol=1e-5)
@@ -77,7 +92,9 @@ def test_lists_match_brute_force(models, recommend, name, top, spread):
     scores = Saved.at(folder).scores
     history = pd.concat([rows, pd.DataFrame({"user": 3, "item": range(2, scores.shape[1]), "rating": 1.0})])
     stock = np.arange(scores.shape[1]) % 5 != 4
-    lists, report = recommend(folder, history=history, items=pd.DataFrame({"sku": [*np.flatnonzero(stock), 9999]}), top=top, **spread)
+    lists, report = recommend(
+        folder, history=history, items=pd.DataFrame({"sku": [*np.flatnonzero(stock), 9999]}), top=top, **spread
+    )
     expected = [best(row, top, stock & (seen == 0)) for row, seen in zip(scores, dense(history), strict=True)]
     assert lists["item"].tolist() == np.concatenate(expected).tolist()
     assert lists["rank"].tolist() == [rank + 1 for own in expected for rank in range(len(own))]
@@ -86,8 +103,18 @@ def test_lists_match_brute_force(models, recommend, name, top, spread):
 
 
 def test_ties_go_to_the_smaller_id_across_slabs(job, recommend, tmp_path):
-    rows = pd.DataFrame([(user, f"item-{item:02}", 1.0) for user in range(3) for item in range(40)], columns=["user", "item", "rating"])
-    job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", feedback="explicit", reg=1e9, rank=2, blocks=4)
+    rows = pd.DataFrame(
+        [(user, f"item-{item:02}", 1.0) for user in range(3) for item in range(40)], columns=["user", "item", "rating"]
+    )
+    job(
+        "als",
+        input=write(rows, tmp_path / "in.parquet"),
+        output=tmp_path / "model",
+        feedback="explicit",
+        reg=1e9,
+        rank=2,
+        blocks=4,
+    )
     for spread in {}, {"exchange": "routed"}:
         lists, _ = recommend(tmp_path / "model", include_seen=True, top=3, **spread)
         assert lists["item"].tolist() == ["item-00", "item-01", "item-02"] * 3
@@ -98,13 +125,17 @@ def test_ties_go_to_the_smaller_id_across_slabs(job, recommend, tmp_path):
 def test_fold_in_matches_a_dense_solve(models, recommend, name, spread):
     folder, _ = models[name]
     items, values = np.array([1, 5, 9, 20]), np.array([4.0, 1, 2, -1])
-    history = pd.concat([pd.DataFrame({"user": user, "item": [*items, 777], "rating": [*values, 3]}) for user in (0, 5000)])
+    history = pd.concat(
+        [pd.DataFrame({"user": user, "item": [*items, 777], "rating": [*values, 3]}) for user in (0, 5000)]
+    )
     audience, saved = pd.DataFrame({"user": [0, 5000]}), Saved.at(folder)
     expected = solve_user(saved, items, values, 2)
     for refresh, source, known in ({}, "model", saved.scores[0]), ({"refresh": True}, "fold-in", expected):
         lists, report = recommend(folder, history=history, users=audience, **refresh, **spread)
         assert lists["source"].tolist() == [source] * 10 + ["fold-in"] * 10
-        np.testing.assert_allclose(lists["score"], np.r_[known[lists["item"][:10]], expected[lists["item"][10:]]], atol=1e-4)
+        np.testing.assert_allclose(
+            lists["score"], np.r_[known[lists["item"][:10]], expected[lists["item"][10:]]], atol=1e-4
+        )
         assert report["history"]["unknown_items"] == 2
 
 
@@ -136,7 +167,9 @@ def test_explanations_add_up(models, recommend, name):
     assert shares[2] == sorted(shares[2], reverse=True) and shares[4] == []
     assert {why["item"] for why in lists["explanation"][2]} == set(own["item"])
     if name != "learned":  # With the whole history listed, only what no rating causes is left.
-        np.testing.assert_allclose(lists["remainder"][2:4], saved.document["offset"] + saved.items["bias"][lists["item"][2:4]], atol=1e-4)
+        np.testing.assert_allclose(
+            lists["remainder"][2:4], saved.document["offset"] + saved.items["bias"][lists["item"][2:4]], atol=1e-4
+        )
     if name == "full":  # Linear in the ratings, so a share is the score of that rating alone.
         why = lists["explanation"][2][0]
         alone = solve_user(saved, np.array([why["item"]]), own[own["item"] == why["item"]]["rating"], 2)
@@ -150,7 +183,12 @@ def test_similar_matches_brute_force(spark, models, of, spread):
     saved = Saved.at(models["implicit"][0])
     table, vectors = (saved.items, saved.Y) if of == "items" else (saved.users, saved.X)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    found = mfspark.load(spark, models["implicit"][0]).similar(top=3, of=of, **spread).toPandas().sort_values(["id", "rank"])
+    found = (
+        mfspark.load(spark, models["implicit"][0])
+        .similar(top=3, of=of, **spread)
+        .toPandas()
+        .sort_values(["id", "rank"])
+    )
     cosines = np.where((table["count"] >= 5).to_numpy() & ~np.eye(len(table), dtype=bool), vectors @ vectors.T, -2)
     np.testing.assert_allclose(found["score"], -np.sort(-cosines)[:, :3].ravel(), atol=1e-5)
     np.testing.assert_allclose(found["score"], cosines[found["id"], found["similar"]], atol=1e-5)
@@ -187,10 +225,16 @@ def test_numbers_dont_silently_miss_padded_text_ids(spark):
 
 
 def test_a_model_reads_a_history_as_it_was_trained(job, tmp_path):
-    rows = events().rename(columns={"user": "who", "item": "what"}).assign(kind=lambda rows: np.where(rows["rating"] > 2, "buy", "view"))
+    rows = (
+        events()
+        .rename(columns={"user": "who", "item": "what"})
+        .assign(kind=lambda rows: np.where(rows["rating"] > 2, "buy", "view"))
+    )
     reading = {"user_col": "who", "item_col": "what", "event_col": "kind", "event_weights": "view=1,buy=9"}
     source = write(rows, tmp_path / "in.parquet")
     job("als", input=source, output=tmp_path / "model", rank=4, reg=1, alpha=2, solver="exact", max_iter=2, **reading)
     job("recommend", model=tmp_path / "model", history=source, refresh=True, output=tmp_path / "lists")
     lists = read(tmp_path / "lists")
-    np.testing.assert_allclose(lists["score"], Saved.at(tmp_path / "model").scores[lists["who"], lists["what"]], atol=1e-4)
+    np.testing.assert_allclose(
+        lists["score"], Saved.at(tmp_path / "model").scores[lists["who"], lists["what"]], atol=1e-4
+    )

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
+from crashes import Crash, crashing_at
 
 import mfspark
-from crashes import Crash, crashing_at
 from mfspark import InputError, RejectedError
 from mfspark.io.locations import locate
 from mfspark.io.store import Store
@@ -62,7 +62,10 @@ def test_a_published_run_id_is_a_no_op_unless_something_changed(spark, store, re
     name = "../../etc/<b>2026"
     first = retrain(run_id=name)
     reordered = write(planted(30, 20)[0][::-1], tmp_path / "reordered.parquet")
-    assert {**retrain(run_id=name, input=reordered), "seconds": 0}.items() >= {"version": first["version"], "published": False}.items()
+    assert {**retrain(run_id=name, input=reordered), "seconds": 0}.items() >= {
+        "version": first["version"],
+        "published": False,
+    }.items()
     for change in {"rank": 3}, {"where": "user > 0"}:
         with pytest.raises(InputError, match="other input or settings"):
             retrain(run_id=name, **change)
@@ -121,6 +124,13 @@ def test_a_foreign_folder_is_not_made_a_store(spark, store, retrain):
 def test_als_reads_and_overwrites_there(spark, job, store):
     spark.createDataFrame(planted(30, 20)[0]).write.partitionBy("item").parquet(f"{store}/ratings")
     for rank in 2, 3:
-        job("als", input=f"{store}/ratings", output=f"{store}/model", report=f"{store}/run.json", overwrite=True, **QUICK | {"rank": rank})
+        job(
+            "als",
+            input=f"{store}/ratings",
+            output=f"{store}/model",
+            report=f"{store}/run.json",
+            overwrite=True,
+            **QUICK | {"rank": rank},
+        )
     assert len(spark.read.parquet(f"{store}/model/user_factors").first()["features"]) == 3
     assert json.loads((locate(spark, store) / "run.json").read())["items"] == 20

@@ -1,6 +1,8 @@
 """Between a fit's blocks and a model's tables: reading an earlier model in, aligning to it, and writing out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,11 +59,11 @@ def aligned(grid: Grid, state: State, earlier: Factorization, attached: Pair) ->
         both = np.hstack([X[known, :rank] * objective.scale**0.5, old_coding.published(USERS, old_rows[known])[0]])
         return gram_of(both)
 
-    gram = sum(
+    gram: Any = sum(
         side.blocks.map(lambda _, X, old: compare(X, old), new.rows, old.rows).reduce(np.add, 32 * rank**2)
         for side, new, old in zip(grid.sides, state.estimates, attached, strict=True)
     )
-    cross, new_size, old_size = gram[:rank, rank:], np.trace(gram[:rank, :rank]), np.trace(gram[rank:, rank:])  # type: ignore[index]
+    cross, new_size, old_size = gram[:rank, rank:], np.trace(gram[:rank, :rank]), np.trace(gram[rank:, rank:])
     if objective.constrained:  # Any other turn would spoil the zeros and the signs.
         from scipy.optimize import linear_sum_assignment
 
@@ -93,7 +95,9 @@ def publish(training: Training, grid: Grid, state: State, coding: Coding | None 
     if not (user_moments.finite and item_moments.finite):
         raise InputError("The fit gave factors that are not finite. Rescale the ratings, or raise --reg.")
     # Biases already stand for the average user and item; without them the average row has to.
-    typical = tuple(own.first / own.weight * (not objective.has_biases) for own in (user_moments, item_moments))
+    typical_user, typical_item = (
+        own.first / own.weight * (not objective.has_biases) for own in (user_moments, item_moments)
+    )
     strengths = np.sqrt(np.abs(np.linalg.eigvals(user_moments.second @ item_moments.second)))
     strengths /= np.sqrt(user_moments.weight * item_moments.weight) * objective.scale
     least = _NEGLIGIBLE if objective.feedback == "explicit" else max(1e-6, 1e-3 * strengths.max())
@@ -101,7 +105,7 @@ def publish(training: Training, grid: Grid, state: State, coding: Coding | None 
         coding,
         (users, items),
         (grid.users.size, grid.items.size),
-        typical,  # type: ignore[arg-type]
+        (typical_user, typical_item),
         (values.low, values.high) if objective.has_biases else None,
         training.reading,
         int((strengths > least).sum()),
@@ -111,7 +115,7 @@ def publish(training: Training, grid: Grid, state: State, coding: Coding | None 
 def _table(grid: Grid, role: int, state: State, coding: Coding) -> tuple[Table, _Moments]:
     side = grid.sides[role]
 
-    def rows(block: Block, X: np.ndarray) -> tuple[object, _Moments]:
+    def rows(block: Block, X: np.ndarray) -> tuple[Iterator[pa.Table], _Moments]:
         counts = ratings_of(block, coding.objective).counts
         parts = [slice(lo, lo + _ROWS_A_BATCH) for lo in range(0, len(X), _ROWS_A_BATCH)]
         first, second = np.zeros(coding.objective.rank), np.zeros((coding.objective.rank,) * 2)
@@ -122,6 +126,6 @@ def _table(grid: Grid, role: int, state: State, coding: Coding) -> tuple[Table, 
         tables = (coding.to_rows(role, ids[part], X[part], counts[part]) for part in parts)
         return tables, _Moments(counts.sum(), first, second, bool(np.isfinite(X).all() and np.isfinite(second).all()))
 
-    table, notes = to_table(side.blocks.map(rows, state.estimates[role].rows), coding.schema(side.id_type))  # type: ignore[arg-type]
-    weight, first, second = (sum(getattr(note, name) for note in notes) for name in ("weight", "first", "second"))
+    table, notes = to_table(side.blocks.map(rows, state.estimates[role].rows), coding.schema(side.id_type))
+    weight, first, second = (np.sum([getattr(own, name) for own in notes], 0) for name in ("weight", "first", "second"))
     return table, _Moments(max(weight, 1), first, second, all(note.finite for note in notes))

@@ -30,7 +30,9 @@ class HalfStep:
     gram: np.ndarray | None
     """Of the other side's factors; see `Objective.system`."""
 
-    def solve(self, block: Block, X: np.ndarray, Y: np.ndarray, turn: np.ndarray | None = None) -> tuple[np.ndarray, Sums]:
+    def solve(
+        self, block: Block, X: np.ndarray, Y: np.ndarray, turn: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Sums]:
         """New rows for a block, starting from X times `turn`. Y holds the rows of its columns."""
         objective = self.objective
         system, sums, solved = objective.system(self.role, self.gram), Sums(), aligned_zeros(*X.shape)
@@ -99,7 +101,10 @@ def checked_workspace(block: Block, ratings: rs.Ratings, Y: np.ndarray, system: 
 def tiles(ratings: rs.Ratings, width: int) -> Iterator[tuple[slice, rs.Ratings]]:
     step = max(512, _TILE_FLOATS // width)
     for lo in range(0, len(ratings.counts), step):
-        yield slice(lo, lo + step), ratings._replace(starts=ratings.starts[lo : lo + step + 1], counts=ratings.counts[lo : lo + step])
+        yield (
+            slice(lo, lo + step),
+            ratings._replace(starts=ratings.starts[lo : lo + step + 1], counts=ratings.counts[lo : lo + step]),
+        )
 
 
 def apply_turn(X: np.ndarray, turn: np.ndarray | None) -> np.ndarray:

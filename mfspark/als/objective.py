@@ -53,6 +53,8 @@ class Objective:
     offset: float = 0.0
     scale: float = 1.0
     alpha: float = 1.0
+    count_weight: float = 1.0
+    """An event's confidence is 1 + alpha (1 - count_weight + count_weight × its weight)."""
     count_unit: float | None = None
     """Implicit weights are log(1 + |r| / count_unit) / mean_weight. None leaves them |r|."""
     mean_weight: float = 1.0
@@ -147,6 +149,8 @@ class Objective:
             if gram.ndim == 2:
                 off_diagonal = aligned_zeros(self.width, self.width)
                 off_diagonal[:rank, :rank] = gram - np.diag(gram.diagonal())
-        gain = self.alpha if self.feedback == "implicit" else 1 / self.scale
+        offset, gain = self.offset, 1 / self.scale
+        if self.feedback == "implicit":
+            offset, gain = self.alpha * (1 - self.count_weight), self.alpha * self.count_weight
         doubt = self.doubt_column(1 - role) if self.priors else 0
-        return rs.System(_KINDS[self.feedback], float(self.offset), float(gain), self.used, terms, off_diagonal, doubt)
+        return rs.System(_KINDS[self.feedback], float(offset), float(gain), self.used, terms, off_diagonal, doubt)

@@ -58,7 +58,9 @@ def with_spread(objective: Objective, role: int, sums: Sums) -> Objective:
     return objective.but(priors=(updated, objective.priors[1]) if role == 0 else (objective.priors[0], updated))
 
 
-def learn(objective: Objective, sums: list[Sums], sizes: list[int], ratings: int, update: bool) -> tuple[Objective, float]:
+def learn(
+    objective: Objective, sums: list[Sums], sizes: list[int], ratings: int, update: bool
+) -> tuple[Objective, float]:
     """After the users' half-step: the objective with new priors and noise if `update`, and its free energy."""
     assert objective.priors
     error = _expected_error(objective, sums, sizes[0])

@@ -50,7 +50,8 @@ def settle(options: Als, feedback: str, values: Histogram) -> Objective:
     if objective.mllib:
         return objective
     if feedback == "implicit":
-        objective = objective.but(count_unit=values.median_size)
+        count_weight = 0.5 if options.count_weight is None else options.count_weight
+        objective = objective.but(count_unit=values.median_size, count_weight=count_weight)
         weights = np.abs(objective.weights(values.values))
         return objective.but(mean_weight=values.average(weights) / values.average(weights > 0))
     if feedback == "full":

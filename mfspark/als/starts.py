@@ -18,12 +18,15 @@ from mfspark.kernels.row_system import CONSTANT
 
 _DAMPING = 10.0  # Added to counts, so that rows with few ratings don't lead the principal directions.
 _DEAD = 0.01  # A factor whose means hold less of its second moment than this has been switched off.
+_REVIVED_AT_ONCE = 8
+_STANDS_OUT = 1.5
 
 
 def cold_start(grid: Grid, objective: Objective, seed: int) -> State:
-    if objective.priors:
-        seeded = _seed_factors(grid, objective, _blanks(grid, objective), np.arange(objective.rank), seed)
-        return State(objective, seeded, settling=2)
+    if objective.priors:  # From noise, the priors would switch every factor off.
+        columns = np.arange(objective.rank)
+        directions, _ = _power_iteration(grid, objective, _blanks(grid, objective), columns, seed, 3)
+        return State(objective, _sized(grid, objective, directions, columns, columns), settling=2)
 
     def random(block: Block) -> tuple[np.ndarray, Sums]:
         X, noise = objective.blank(USERS, len(block.ids)), hashing.noise(block.ids.keys, objective.rank, seed)
@@ -51,11 +54,14 @@ def warm_start(grid: Grid, objective: Objective, earlier: Pair, seed: int) -> St
 
         return State(objective, (Estimate.of(grid.users, nudge, earlier[USERS].rows), earlier[ITEMS]))
     moments = earlier[USERS].sums.gram.diagonal() / grid.users.size
-    dead = np.flatnonzero(moments * objective.priors[USERS].precision[:-1] < _DEAD)[:2]
-    if not len(dead):
-        return State(objective, earlier)
-    objective = priors.reopened(objective, dead)
-    return State(objective, _seed_factors(grid, objective, earlier, dead, seed))
+    dead = np.flatnonzero(moments * objective.priors[USERS].precision[:-1] < _DEAD)[:_REVIVED_AT_ONCE]
+    if len(dead) > 1:
+        directions, squares = _power_iteration(grid, objective, earlier, dead, seed, 3)
+        # Noise gives directions of one strength. Seeding those would only cost the sweeps that kill them again.
+        if len(revived := dead[squares > _STANDS_OUT * squares[-1]]):
+            objective = priors.reopened(objective, revived)
+            return State(objective, _sized(grid, objective, directions, dead, revived))
+    return State(objective, earlier)
 
 
 def singular_value(grid: Grid, objective: Objective, position: int, seed: int) -> float:
@@ -84,13 +90,13 @@ def _blanks(grid: Grid, objective: Objective) -> Pair:
     return _blank(grid, objective, USERS), _blank(grid, objective, ITEMS)
 
 
-def _seed_factors(grid: Grid, objective: Objective, estimates: Pair, columns: np.ndarray, seed: int) -> Pair:
-    """Point some factors along what the others leave unexplained. From noise, the priors would kill them all."""
+def _sized(grid: Grid, objective: Objective, directions: Pair, columns: np.ndarray, wanted: np.ndarray) -> Pair:
+    """Scale the `wanted` of the unit directions in `columns` to suit their priors, and clear the others."""
     assert objective.priors
-    (users, items), _ = _power_iteration(grid, objective, estimates, columns, seed, 3)
     sizes = np.ones(objective.rank)
-    sizes[columns] = 0.7 * np.sqrt(grid.users.size / np.array(objective.priors[USERS].precision)[columns])
-    return users.turned(np.diag(sizes)), items
+    sizes[columns] = 0
+    sizes[wanted] = 0.7 * np.sqrt(grid.users.size / np.array(objective.priors[USERS].precision)[wanted])
+    return directions[USERS].turned(np.diag(sizes)), directions[ITEMS]
 
 
 def _power_iteration(

@@ -39,12 +39,18 @@ def read_training(workspace: Workspace, table: Table, reading: Reading, checksum
 def prepare(scanned: ScannedRatings, reading: Reading, options: Als, spread: Spread) -> Training:
     reader, tally = scanned.reader, scanned.tally
     feedback = choose_feedback(options, reader.has_values, reader.event is not None, tally.values)
+    if reader.event and options.count_weight is None:  # The user has said what each event is worth.
+        options = replace(options, count_weight=1.0)
     draft = settle(options, feedback, tally.values)
     size = Size(tally.values.size, tally.users.estimate, tally.items.estimate, draft.width)
     plan = plan_for(size, scanned.chunks.workspace.resources, spread)
-    grid = Grid.build(scanned, plan, draft.repeats, draft.width)
-    log.info("%s: %s users, %s items, %s feedback", tally, f"{grid.users.size:,}", f"{grid.items.size:,}", feedback)
+    log.info("Read %s of %s feedback", tally, feedback)
     log.info("Plan: %s", plan)
+    grid = Grid.build(scanned, plan, draft.repeats, draft.width)
+    log.info(
+        "%s",
+        f"{grid.users.size:,} users, {grid.items.size:,} items, {tally.values.size - grid.ratings:,} repeats merged",
+    )
     objective = settle(options, feedback, grid.values)
     found = replace(
         reading,

@@ -13,8 +13,8 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from mfspark.als.factorization import Coding, Factorization
-from mfspark.als.settle import penalties
 from mfspark.als.objective import Objective
+from mfspark.als.settle import penalties
 from mfspark.api.recommender import Recommender
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.tables import scan, to_table, write_table
@@ -49,9 +49,11 @@ def from_mllib(spark: SparkSession, path: str | os.PathLike[str], **options: Any
     objective = Objective(loss.feedback, settings.rank, penalties(settings), loss.nonnegative, True, alpha=loss.alpha)
     coding, names = Coding(objective), saved.get("defaultParamMap", {}) | saved.get("paramMap", {})
     with Workspace(spark) as workspace:
-        tables, sizes, means = zip(*(_imported(workspace, place / name, coding) for name in _MLLIB_FOLDERS), strict=True)
+        tables, sizes, means = zip(
+            *(_imported(workspace, place / name, coding) for name in _MLLIB_FOLDERS), strict=True
+        )
     reading = Reading(names.get("userCol"), names.get("itemCol"))
-    plain = Factorization(coding, tables, sizes, means, None, reading, settings.rank)  # type: ignore[arg-type]
+    plain = Factorization(coding, tables, sizes, means, None, reading, settings.rank)
     return Recommender(plain, dataclasses.asdict(settings), {"users": sizes[USERS], "items": sizes[ITEMS]})
 
 
@@ -62,7 +64,13 @@ def save_mllib(model: Recommender, path: str | os.PathLike[str], overwrite: bool
         if not fits_int32(table):
             raise InputError(f"MLlib holds only 32-bit integer ids, and some {side} ids are not. Use --to vectors.")
     names = {"userCol": plain.column_name(USERS), "itemCol": plain.column_name(ITEMS)}
-    defaults = {"userCol": "user", "itemCol": "item", "predictionCol": "prediction", "coldStartStrategy": "nan", "blockSize": 4096}
+    defaults = {
+        "userCol": "user",
+        "itemCol": "item",
+        "predictionCol": "prediction",
+        "coldStartStrategy": "nan",
+        "blockSize": 4096,
+    }
     metadata = {
         "class": _MLLIB_CLASS,
         "timestamp": int(time.time() * 1000),
@@ -94,7 +102,7 @@ def fits_int32(factors: Table) -> bool:
                 yield False
 
     with Workspace(factors.spark) as workspace:
-        return not any(scan(workspace, factors, ["id"], check).map(list).collect())
+        return all(scan(workspace, factors, ["id"], check).collect_all())
 
 
 def vector_length(model: Factorization) -> int:
@@ -144,10 +152,12 @@ def _imported(workspace: Workspace, folder: Location, coding: Coding) -> tuple[T
                 total[:] += to_matrix(batch.column("features"), rank).sum(0, np.float64)
                 if not np.isfinite(total).all():
                     raise InputError(f"{name} holds factors that are not finite. Train the MLlib model again.")
-                yield pa.table([*batch.columns, np.zeros(len(batch), np.float32), pa.nulls(len(batch), pa.int64())], schema.names)
+                yield pa.table(
+                    [*batch.columns, np.zeros(len(batch), np.float32), pa.nulls(len(batch), pa.int64())], schema.names
+                )
 
         return rows(), total
 
     name, count = str(folder), table.rows or 0
-    converted, totals = to_table(scan(workspace, table, ["id", "features"], iter).map(convert), schema)  # type: ignore[arg-type]
+    converted, totals = to_table(scan(workspace, table, ["id", "features"], iter).map(convert), schema)
     return converted, count, np.sum(totals, 0) / max(count, 1)

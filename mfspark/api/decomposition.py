@@ -46,7 +46,7 @@ class Decomposition(Model):
         return f"Decomposition({self.kind}, rank {self.rank}, {self.components.rows:,} × {len(self.components.mean):,})"
 
     @property
-    def kind(self) -> str:  # type: ignore[override]
+    def kind(self) -> str:
         return "pca" if self.components.centred else "svd"
 
     @property
@@ -84,7 +84,9 @@ class Decomposition(Model):
 
     def transform_table(self, table: Table, options: Mapping[str, Any]) -> tuple[Table, dict[str, Any]]:
         refuse_unknown(options, Transform, Reading, Spread)
-        return transform(self.components, self.layout, table, Transform.pick(options), Reading.pick(options), Spread.pick(options))
+        return transform(
+            self.components, self.layout, table, Transform.pick(options), Reading.pick(options), Spread.pick(options)
+        )
 
     @cached_property
     def tables(self) -> dict[str, Table]:
@@ -94,7 +96,10 @@ class Decomposition(Model):
         columns = {"id": own.column_ids, "features": to_lists(own.vectors)}
         columns |= {"mean": own.mean, "scale": own.scale} if own.centred else {"fill": own.mean}
         columns["position"] = np.arange(len(own.mean), dtype=np.int32)
-        tables = {name: table_of_rows(self.session, pa.table(rows)) for name, rows in (("spectrum", spectrum), (by_column, columns))}
+        tables = {
+            name: table_of_rows(self.session, pa.table(rows))
+            for name, rows in (("spectrum", spectrum), (by_column, columns))
+        }
         return tables | ({by_row: self.row_table} if self.row_table else {})
 
     def document(self) -> dict[str, Any]:
@@ -173,11 +178,13 @@ def fit_source(source: Source, options: Svd, earlier: Model | None = None) -> De
     if earlier is not None and not isinstance(earlier, Decomposition):
         raise InputError(f"The signs of a decomposition can't follow {earlier!r}.")
     settings = dataclasses.asdict(options)
-    components, rows, report = decompose(source.matrix, Pca(**settings), isinstance(options, Pca), earlier and earlier.components)
+    components, rows, report = decompose(
+        source.matrix, Pca(**settings), isinstance(options, Pca), earlier.components if earlier else None
+    )
+    shape, explained = "{:,} × {:,}".format(*report["shape"]), f"{report['explained_variance_ratio']:.1%}"
     log.info(
-        "%s components of a %s matrix, by the %s route, explain %.1f%%",
-        report["rank"], "{:,} × {:,}".format(*report["shape"]), report["route"], 100 * report["explained_variance_ratio"],
-    )  # fmt: skip
+        "%d components of a %s matrix, by the %s route, explain %s", report["rank"], shape, report["route"], explained
+    )
     spark = source.matrix.chunks.workspace.spark
     return Decomposition(spark, components, rows, source.layout, settings, {"rows": source.rows, **report})
 

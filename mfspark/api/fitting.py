@@ -74,7 +74,7 @@ class Fitted:
 
 
 def fit(training: Training, earlier: Recommender | None = None, warm: bool = True) -> Fitted:
-    """Fit on prepared blocks. The result is aligned to an `earlier` model of its shape, and starts from it if `warm`."""
+    """Fit on prepared blocks. The result is aligned to a like `earlier` model, and starts from it if `warm`."""
     grid = training.grid
     if earlier is not None and not isinstance(earlier, Recommender):
         raise InputError(f"An ALS fit can only start from an ALS model, not from {earlier!r}.")
@@ -97,7 +97,7 @@ def fit(training: Training, earlier: Recommender | None = None, warm: bool = Tru
         "users": grid.users.size,
         "items": grid.items.size,
         "ratings": grid.ratings,
-        **{name: settings[name] for name in ("feedback", "rank", "reg", "count_reg", "alpha")},
+        **{name: settings[name] for name in ("feedback", "rank", "reg", "count_reg", "alpha", "count_weight")},
         "effective_rank": plain.effective_rank,
         "plan": training.plan.describe(),
         "start": "warm" if source else "cold",
@@ -145,10 +145,10 @@ def _choose(training: Training, earlier: Recommender | None) -> tuple[Als, dict[
     options, ratings = training.options, training.grid.ratings
     if not search.needs_search(options, training.objective.feedback):
         return options, {}
-    asked = {"reg": options.reg, "alpha": options.alpha}
+    asked = {name: getattr(options, name) for name in ("reg", "user_reg", "item_reg", "alpha", "count_weight")}
     past = earlier.report.get("search") if earlier else None
     if earlier and past and past["asked"] == asked and 1 / _REGROWTH < ratings / past["ratings"] < _REGROWTH:
-        carried = ("alpha",) if options.ridges else ("alpha", "reg", "count_reg")
+        carried = ["alpha", "count_weight", *([] if options.ridges else ["reg", "count_reg"])]
         options = replace(options, **{name: earlier.settings[name] for name in carried})
         return options, {"search": {**past, "trials": []}}
     options, trials = search.choose(training)

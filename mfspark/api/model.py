@@ -14,13 +14,17 @@ from mfspark.io.table import Table
 
 
 class Model(ABC):
-    kind: str
     settings: dict[str, Any]
     """The options of the fit, with a number for each one that a search chose."""
     report: dict[str, Any]
     """The fit's figures, as in the job's --report."""
     version: str | None = None
     """The id of the store's version that this was loaded from."""
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """als, pca or svd."""
 
     @property
     @abstractmethod

@@ -36,11 +36,14 @@ class Recommender(Model):
     settings: dict[str, Any]
     report: dict[str, Any]
     version: str | None = None
-    kind = "als"
 
     def __repr__(self) -> str:
         users, items = self.factorization.sizes
         return f"Recommender({self.feedback}, rank {self.rank}, {users:,} users, {items:,} items)"
+
+    @property
+    def kind(self) -> str:
+        return "als"
 
     @property
     def user_factors(self) -> DataFrame:
@@ -135,5 +138,5 @@ class Recommender(Model):
 def request(group: type[Options], options: dict[str, Any], *tables: DataFrame | Table | None) -> Request:
     """`tables` are the history, the users and the items."""
     refuse_unknown(options, group, Reading, Spread)
-    opened = (None if table is None else Table.of(table) for table in tables)
-    return Request(Recommend.pick(options), Reading.pick(options), Spread.pick(options), *opened)
+    history, users, items = (None if table is None else Table.of(table) for table in (*tables, None, None)[:3])
+    return Request(Recommend.pick(options), Reading.pick(options), Spread.pick(options), history, users, items)

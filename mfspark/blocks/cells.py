@@ -59,7 +59,7 @@ class Cells(NamedTuple):
             if not used.all():
                 columns = sparse.lookup(np.cumsum(used, dtype=np.int32) - 1, columns)
             row_ids = self.row_ids.take(np.arange(first_rows[block], first_rows[block + 1]))
-            yield block, Cells(row_ids, self.column_ids.take(np.flatnonzero(used)), rows, columns, values)
+            yield int(block), Cells(row_ids, self.column_ids.take(np.flatnonzero(used)), rows, columns, values)
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,8 @@ def item_blocks(users: Shards[Block], item_type: pa.DataType) -> Shards[Block]:
 
 def _encode(rows: Rows, dtype: type, checksum: bool) -> tuple[Cells, Tally]:
     (users, user_codes), (items, item_codes) = Ids.encode(rows.users), Ids.encode(rows.items)
-    values, digest = rows.values.astype(dtype), 0
+    values: np.ndarray = rows.values.astype(dtype)
+    digest = 0
     if checksum:
         pairs = hashing.pair_keys(users.keys[user_codes], items.keys[item_codes], 0)
         digest = int(hashing.mix(pairs ^ values.astype(np.float64).view(np.uint64)).sum())
@@ -147,7 +148,9 @@ def _encode(rows: Rows, dtype: type, checksum: bool) -> tuple[Cells, Tally]:
     return Cells(users, items, user_codes, item_codes, values), tally
 
 
-def _user_block(parts: list[Cells], user_type: pa.DataType, item_type: pa.DataType, dtype: type, repeats: Repeats) -> Block:
+def _user_block(
+    parts: list[Cells], user_type: pa.DataType, item_type: pa.DataType, dtype: type, repeats: Repeats
+) -> Block:
     users, rows = _recoded([(part.row_ids, part.rows) for part in parts], user_type)
     items, columns = _recoded([(part.column_ids, part.columns) for part in parts], item_type)
     values = _joined([part.values for part in parts], dtype)

@@ -40,12 +40,13 @@ class Placement:
                 rows, order = pa.table([ids, *batch.columns[1:]], list(columns)).cast(schema), np.argsort(homes)
                 starts = np.searchsorted(homes[order], np.arange(blocks + 1))
                 for block in np.flatnonzero(np.diff(starts)):
-                    yield block, rows.take(order[starts[block] : starts[block + 1]])
+                    yield int(block), rows.take(order[starts[block] : starts[block + 1]])
 
+        dealt: Shards[Iterable[tuple[int, pa.Table]]]
         if self.on_driver:
             dealt = Shards.on_driver(self.workspace, [deal(fetch(self.workspace, table, columns).to_batches())])
         else:
-            dealt = scan(self.workspace, table, columns, deal)  # type: ignore[arg-type]
+            dealt = scan(self.workspace, table, columns, deal)
         return dealt.shuffle(blocks).map(lambda parts: pa.concat_tables([schema.empty_table(), *parts]))
 
     def to_all(self, table: Table, routed: bool) -> Shards[list[pa.Table]]:

@@ -95,7 +95,7 @@ class Grid:
 def pair_keys(block: Block, role: int, seed: int) -> np.ndarray:
     """A key for each cell, the same on both sides and in every run."""
     own, other = np.repeat(block.ids.keys, block.ratings.counts), block.column_ids.keys[block.ratings.columns]
-    return hashing.pair_keys(*((own, other) if role == USERS else (other, own)), seed)
+    return hashing.pair_keys(own, other, seed) if role == USERS else hashing.pair_keys(other, own, seed)
 
 
 def _side(role: int, id_type: pa.DataType, blocks: Shards[Block], routed: bool, width: int) -> Side:

@@ -48,7 +48,12 @@ class Plan:
 
     def describe(self) -> dict[str, object]:
         memory = self.task_bytes >> 20
-        return {"blocks": self.blocks, "exchange": self._exchange, "on_driver": self.on_driver, "task_memory_mb": memory}
+        return {
+            "blocks": self.blocks,
+            "exchange": self._exchange,
+            "on_driver": self.on_driver,
+            "task_memory_mb": memory,
+        }
 
 
 def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
@@ -60,14 +65,16 @@ def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
     needed = _task_bytes(size, blocks, routed)
     more = "give more --blocks, " if spread.blocks else ""
     if _record_bytes(size, blocks) > _HARD_RECORD_BYTES:
-        raise InputError(f"With {blocks} blocks, one block would pass Spark's 2 GB limit on a record. Give more --blocks.")
+        raise InputError(
+            f"With {blocks} blocks, one block would pass Spark's 2 GB limit on a record. Give more --blocks."
+        )
     if needed > resources.task_memory:
         raise InputError(
             f"Each task would need about {needed >> 20:,} MB and has {resources.task_memory >> 20:,} MB. "
             f"Either {more}lower the rank, or raise {resources.memory_setting}."
         )
     unconstrained = spread.blocks is None and spread.exchange == "auto" and not any(routed)
-    return Plan(blocks, *routed, unconstrained and is_small(size.ratings, size.width), needed)  # type: ignore[call-arg]
+    return Plan(blocks, routed[0], routed[1], unconstrained and is_small(size.ratings, size.width), needed)
 
 
 def plan_serving(size: Size, resources: Resources, spread: Spread) -> Plan:

@@ -20,7 +20,7 @@ from mfspark.blocks.parcels import Parcel
 from mfspark.blocks.tasks import Inbox, Record, in_worker, inbox_of, one_blas_thread
 from mfspark.blocks.workspace import Held, Workspace
 
-T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 
 _FAN_IN = 8
@@ -28,10 +28,10 @@ _tags = itertools.count()
 
 
 @dataclass(frozen=True)
-class Shards(Generic[T]):
+class Shards(Generic[T_co]):
     workspace: Workspace
     count: int
-    compute: Callable[[int, Inbox], T]
+    compute: Callable[[int, Inbox], T_co]
     sources: Mapping[int, "RDD[Record]"] = field(default_factory=dict)
     holds: tuple[Held, ...] = ()
 
@@ -72,13 +72,18 @@ class Shards(Generic[T]):
         """The same value beside each of these shards: a broadcast, unless they are on the driver."""
         return Shards.shared(self.workspace, self.count, value, broadcast=bool(self.sources))
 
-    def collect(self) -> list[T]:
+    def collect(self) -> list[T_co]:
         compute = self.compute
         if not self.sources:
             with one_blas_thread, ThreadPoolExecutor(self.workspace.driver_threads) as pool:
                 return list(pool.map(lambda index: compute(index, {}), range(self.count)))
         folder, _held = self.workspace.parcel_folder()
         return [parcel.open() for parcel in self.rdd(lambda _, value: [Parcel.of(value, folder)]).collect()]
+
+    def collect_all(self: "Shards[Iterable[U]]") -> list[U]:
+        """Every shard's values, in order."""
+        lists: list[list[Any]] = self.map(list).collect()
+        return [value for own in lists for value in own]
 
     def gather(self: "Shards[tuple[U, Any]]") -> "tuple[Shards[list[U]], list[Any]]":
         """From (value, note) pairs, broadcast the list of all values and return the notes."""
@@ -90,7 +95,7 @@ class Shards(Generic[T]):
         shared = self._broadcast([parcel for parcel, _ in results], holds)
         return shared.map(lambda parcels: [parcel.open() for parcel in parcels]), [note for _, note in results]
 
-    def reduce(self, combine: Callable[[T, T], T], size: int) -> T:
+    def reduce(self, combine: Callable[[T_co, T_co], T_co], size: int) -> T_co:
         """Combine values of about `size` bytes each in order, in a tree where the driver can't take them all."""
         limit = self.workspace.resources.result_limit if self.sources else size * self.count
         shards = self
@@ -104,7 +109,7 @@ class Shards(Generic[T]):
         slices = (whole.map(lambda content, at=at: content[at : at + step]) for at in range(0, length, step))
         return pickle.loads(b"".join(part.collect()[0] for part in slices))
 
-    def keep(self, final: bool = False) -> "Shards[T]":
+    def keep(self, final: bool = False) -> "Shards[T_co]":
         """Compute now and cache. `final` cuts the lineage, and keeps a second copy in its place."""
         return self.map(lambda value: [value]).keep_each(final, replicated=final).map(lambda values: values[0])
 
@@ -132,7 +137,7 @@ class Shards(Generic[T]):
         """Deliver (target, message) pairs. Each target gets its messages in the order of their senders."""
         workspace, tag = self.workspace, next(_tags)
         if not self.sources:
-            sent = [pair for pairs in self.map(list).collect() for pair in pairs]
+            sent = self.collect_all()
             return Shards.on_driver(workspace, [[m for target, m in sent if target == own] for own in range(count)])
         folder, holds = workspace.parcel_folder()
 
@@ -147,7 +152,7 @@ class Shards(Generic[T]):
         """Deliver every value to each of `count` shards, without passing the driver."""
         return self.map(lambda values: ((target, value) for value in values for target in range(count))).shuffle(count)
 
-    def rdd(self, emit: Callable[[int, T], Iterable[U]], keeps_partitions: bool = False) -> "RDD[U]":
+    def rdd(self, emit: Callable[[int, T_co], Iterable[U]], keeps_partitions: bool = False) -> "RDD[U]":
         """The RDD of what `emit` makes of each shard. These shards must outlive its use."""
         compute = self.compute
 

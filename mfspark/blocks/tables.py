@@ -47,7 +47,7 @@ def scan(
     if table.pieces is not None:
         # Pieces that hold their own rows travel in their tasks, which must stay small.
         groups = _balanced(table.pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
-        tasks = workspace.context.parallelize([Parcel(group) for group in groups], len(groups))
+        tasks: Any = workspace.context.parallelize([Parcel(group) for group in groups], len(groups))
 
         def read(own: list[list[Piece]]) -> Iterable[T]:
             return function(batch for piece in own[0] for batch in piece.batches(columns))
@@ -63,7 +63,7 @@ def scan(
 
     plain = table.frame.select([column(name).alias(f"c{n}") for n, name in enumerate(columns)])
     wrapped = plain.coalesce(4 * cores).mapInArrow(wrap, "parcel binary").rdd
-    return Shards.of_parcels(workspace, wrapped.map(lambda row: pickle.loads(row[0])), holds)  # type: ignore[return-value]
+    return Shards.of_parcels(workspace, wrapped.map(lambda row: pickle.loads(row[0])), holds)
 
 
 def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
@@ -87,7 +87,9 @@ def fetch(workspace: Workspace, table: Table, columns: Sequence[str] | None = No
     if table.pieces is not None:
         batches = [batch for piece in table.pieces for batch in piece.batches(names)]
     else:
-        parts = scan(workspace, table, names, lambda batches: rebatched(batches, BATCH_BYTES)).keep_each(replicated=False)
+        parts = scan(workspace, table, names, lambda batches: rebatched(batches, BATCH_BYTES)).keep_each(
+            replicated=False
+        )
         size = sum(parts.map(lambda own: sum(batch.nbytes for batch in own)).collect())
         batches = parts.reduce(list.__add__, size)
     return pa.concat_tables([schema.empty_table(), *(pa.table(batch).cast(schema) for batch in batches)])
@@ -102,7 +104,9 @@ def to_table(shards: Shards[tuple[Iterable[Any], N]], schema: pa.Schema) -> tupl
     if workspace.shares_disk:
         folder = scratch_folder()
         try:
-            written = shards.map(lambda pair: (write_file(folder / uuid.uuid4().hex, schema, pair[0]), pair[1])).collect()
+            written = shards.map(
+                lambda pair: (write_file(folder / uuid.uuid4().hex, schema, pair[0]), pair[1])
+            ).collect()
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

@@ -34,7 +34,9 @@ class Histogram:
     def __add__(self, other: Self) -> Self:
         values, position = np.unique(np.r_[self.values, other.values], return_inverse=True)
         counts = np.bincount(position, np.r_[self.counts, other.counts], len(values)).astype(np.int64)
-        return type(self)(values, counts, min(self.low, other.low), max(self.high, other.high), self.total + other.total)
+        return type(self)(
+            values, counts, min(self.low, other.low), max(self.high, other.high), self.total + other.total
+        )
 
     @property
     def size(self) -> int:
@@ -103,7 +105,9 @@ class Tally:
 
     def __str__(self) -> str:
         reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in sorted(self.dropped.items()))
-        return f"{f'{self.values.size:,}' if self.values.size else 'no'} usable rows" + (f" (dropped: {reasons})" if reasons else "")
+        return f"{f'{self.values.size:,}' if self.values.size else 'no'} usable rows" + (
+            f" (dropped: {reasons})" if reasons else ""
+        )
 
     @property
     def rows(self) -> dict[str, object]:

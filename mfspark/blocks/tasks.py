@@ -32,7 +32,9 @@ def inbox_of(records: Iterable[Record]) -> Inbox:
         held += parcel.size
         value = spilled(parcel.open(), local_folder()) if parcel.size and held > IN_MEMORY_BYTES else parcel.open()
         received[tag].append((order, value))
-    ordered = {tag: [value for _, value in sorted(found, key=lambda entry: entry[0])] for tag, found in received.items()}
+    ordered = {
+        tag: [value for _, value in sorted(found, key=lambda entry: entry[0])] for tag, found in received.items()
+    }
     return defaultdict(list, ordered)
 
 

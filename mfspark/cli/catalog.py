@@ -31,7 +31,12 @@ JOBS = {
         (Input, Output, Init, Text),
         FIT_OPTIONS["als"],
     ),
-    "predict": Job("Score (user, item) rows", "--model model --input pairs.parquet --output scored", *_MODEL_AND_TABLE, (Pairs, Spread)),
+    "predict": Job(
+        "Score (user, item) rows",
+        "--model model --input pairs.parquet --output scored",
+        *_MODEL_AND_TABLE,
+        (Pairs, Spread),
+    ),
     "recommend": Job(
         "List each user's best items",
         "--model model --history ratings.parquet --top 10 --output lists",
@@ -46,7 +51,9 @@ JOBS = {
         (Model, Output),
         (Similar, Spread),
     ),
-    "split": Job("Split ratings into train/ and test/", "--input ratings.parquet --output parts", *_TABLE_TO_FOLDER, (Split,)),
+    "split": Job(
+        "Split ratings into train/ and test/", "--input ratings.parquet --output parts", *_TABLE_TO_FOLDER, (Split,)
+    ),
     "evaluate": Job(
         "Measure a model on held-out rows, beside a baseline",
         "--model model --input parts/test --history parts/train",
@@ -67,7 +74,9 @@ JOBS = {
         (Input, Store, Init, Text),
         (Retrain, Als, Pca, MatrixLayout, Reading, Spread),
     ),
-    "versions": Job("List a store's versions, or roll back", "--store models --rollback", ("store",), (Store, Rollback)),
+    "versions": Job(
+        "List a store's versions, or roll back", "--store models --rollback", ("store",), (Store, Rollback)
+    ),
     "convert": Job(
         "Convert to or from MLlib's saved models, or to plain vectors",
         "--model model --to mllib --output for-mllib",
@@ -75,8 +84,15 @@ JOBS = {
         (Model, Output),
         (Convert, MllibLoss),
     ),
-    "pca": Job("Principal components", "--input table.parquet --exclude label --rank 20 --output model", *_TABLE_TO_FOLDER, FIT_OPTIONS["pca"]),
-    "svd": Job("The truncated SVD", "--input ratings.parquet --rank 20 --output model", *_TABLE_TO_FOLDER, FIT_OPTIONS["svd"]),
+    "pca": Job(
+        "Principal components",
+        "--input table.parquet --exclude label --rank 20 --output model",
+        *_TABLE_TO_FOLDER,
+        FIT_OPTIONS["pca"],
+    ),
+    "svd": Job(
+        "The truncated SVD", "--input ratings.parquet --rank 20 --output model", *_TABLE_TO_FOLDER, FIT_OPTIONS["svd"]
+    ),
     "transform": Job(
         "Project rows with a PCA or SVD model, or map them back",
         "--model model --input table.parquet --output scored",

@@ -36,7 +36,9 @@ def demo(spark: SparkSession, output: Location | None, overwrite: bool) -> dict[
         raise InputError("The demo writes to the local disk only. Give a local --output.")
     with tempfile.TemporaryDirectory() if output is None else replacing(output, overwrite) as place, _quiet():
         report = _tour(spark, Path(str(place)))
-    print(f"\nThe files are in {output}; open report.html there." if output else "\nGive --output DIR to keep the files.")
+    print(
+        f"\nThe files are in {output}; open report.html there." if output else "\nGive --output DIR to keep the files."
+    )
     return report
 
 
@@ -57,8 +59,14 @@ def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
     quality = job("2. Test on the rest", "evaluate --model ./model --input ./parts/test")
     print(f"  RMSE {quality['metrics']['rmse']:.3f} stars; biases alone give {quality['baseline']['rmse']:.3f}")
 
-    job("3. Learn from who read what, into a store", "retrain --input ./ratings.parquet --feedback implicit --rank 16 --store ./store")
-    job("4. Recommend, with reasons", "recommend --model ./store --history ./ratings.parquet --top 3 --explain 2 --output ./lists")
+    job(
+        "3. Learn from who read what, into a store",
+        "retrain --input ./ratings.parquet --feedback implicit --rank 16 --store ./store",
+    )
+    job(
+        "4. Recommend, with reasons",
+        "recommend --model ./store --history ./ratings.parquet --top 3 --explain 2 --output ./lists",
+    )
     reader = ratings["user"][0].as_py()
     history = sorted(rows("ratings.parquet", "user", reader), key=lambda row: -row["rating"])
     print(f"  {reader} has read {len(history)} books, and liked most:")
@@ -66,11 +74,13 @@ def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
     for row in rows("lists", "user", reader):
         print(f"    {row['rank']}. {row['item']}, because of {' and '.join(why['item'] for why in row['explanation'])}")
     job("5. Find similar books", "similar --model ./store --top 3 --output ./neighbours")
-    print(f"  {history[0]['item']} is like {', '.join(row['similar'] for row in rows('neighbours', 'id', history[0]['item']))}")
+    favourite = history[0]["item"]
+    print(f"  {favourite} is like {', '.join(row['similar'] for row in rows('neighbours', 'id', favourite))}")
 
     pca = job("6. Find the main directions of taste", "pca --input ./ratings.parquet --rank 5 --output ./pca")
     loadings = sorted(pq.read_table(folder / "pca/loadings").to_pylist(), key=lambda row: row["features"][0])
-    print(f"  5 components explain {pca['explained_variance_ratio']:.0%}; the first runs from {loadings[0]['id']} to {loadings[-1]['id']}")
+    print(f"  5 components explain {pca['explained_variance_ratio']:.0%} of the variance")
+    print(f"  The first runs from {loadings[0]['id']} to {loadings[-1]['id']}")
     job("7. Draw the store", "report --model ./store --output ./report.html")
     return {"metrics": quality["metrics"], "baseline": quality["baseline"]}
 

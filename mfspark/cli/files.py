@@ -31,7 +31,9 @@ class Files:
         """Checked now, so that no work is done for an output that will be refused."""
         target = locate(self.spark, self.given["output"])
         sources = [self.given[name] for name in (*_TABLES, "model", "init", "config") if name in self.given]
-        places = [place for source in sources if not source.startswith(CATALOG) for place in input_places(self.spark, source)]
+        places = [
+            place for source in sources if not source.startswith(CATALOG) for place in input_places(self.spark, source)
+        ]
         check_output(target, self.overwrite, places)
         self.report["output"] = str(target)
         return target
@@ -49,7 +51,9 @@ class Files:
         model = load(self.spark, self.given["model"], self.given.get("model_version"))
         if kinds and model.kind not in kinds:
             wanted = " or ".join(kinds).upper()
-            raise InputError(f"{self.given['model']} is a {model.kind.upper()} model, and this job needs {wanted}. Check --model.")
+            raise InputError(
+                f"{self.given['model']} is a {model.kind.upper()} model, and this job needs {wanted}. Check --model."
+            )
         if model.version:
             self.report["model_version"] = model.version
         if isinstance(model, Recommender):
@@ -84,4 +88,6 @@ class Files:
         return open_table(self.spark, place.uri, Text())
 
     def _open(self, name: str) -> Table:
-        return open_table(self.spark, self.given[name], Text.pick(self.given), self._id_columns, name in ("users", "items"))
+        return open_table(
+            self.spark, self.given[name], Text.pick(self.given), self._id_columns, name in ("users", "items")
+        )

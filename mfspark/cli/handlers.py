@@ -43,7 +43,9 @@ def _predict(files: Files, settings: Fields) -> Fields:
 def _recommend(files: Files, settings: Fields) -> Fields:
     target, model = files.output(), files.model("als").factorization
     table, report = recommend(model, request(Recommend, settings, *map(files.optional, ("history", "users", "items"))))
-    log.info("Listed for %s users: %s", f"{report['users']:,}", ", ".join(f"{n:,} {s}" for s, n in report["sources"].items()))
+    log.info(
+        "Listed for %s users: %s", f"{report['users']:,}", ", ".join(f"{n:,} {s}" for s, n in report["sources"].items())
+    )
     files.write(target, {"": table})
     return report
 
@@ -80,7 +82,8 @@ def _versions(files: Files, settings: Fields) -> Fields:
     for entry in report["versions"]:
         quality = "{metric} {value:.4f}".format(**entry["quality"]) if "quality" in entry else ""
         run = f"run {entry['run_id']!r}" if entry["run_id"] else ""
-        print(f"{'*' if entry['current'] else ' '} {entry['id']}  {entry['counts']['rows']:>12,} rows  {quality}  {run}".rstrip())
+        mark = "*" if entry["current"] else " "
+        print(f"{mark} {entry['id']}  {entry['counts']['rows']:>12,} rows  {quality}  {run}".rstrip())
     return report
 
 
@@ -90,7 +93,9 @@ def _convert(files: Files, settings: Fields) -> Fields:
     if is_mllib(locate(files.spark, files.given["model"])):
         model = mfspark.from_mllib(files.spark, files.given["model"], **loss)
     elif loss:
-        raise InputError("--feedback, --reg, --alpha and --nonnegative describe an MLlib model, and this is not one. Drop them.")
+        raise InputError(
+            "--feedback, --reg, --alpha and --nonnegative describe an MLlib model, and this is not one. Drop them."
+        )
     else:
         model = files.model("als")
     save = {"mllib": mfspark.save_mllib, "vectors": mfspark.save_vectors, "mfspark": type(model).save}[str(form)]

@@ -26,7 +26,9 @@ class Command:
     @property
     def groups(self) -> tuple[type[Options], ...]:
         """The classes of the settings, which for `retrain` depend on --job."""
-        return (Retrain, *FIT_OPTIONS[Retrain.pick(self.given).job]) if self.job == "retrain" else JOBS[self.job].settings
+        return (
+            (Retrain, *FIT_OPTIONS[Retrain.pick(self.given).job]) if self.job == "retrain" else JOBS[self.job].settings
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -36,7 +38,7 @@ class Command:
         job = JOBS[self.job]
         if missing := [flag_name(name) for name in job.required if name not in self.given]:
             raise InputError(f"{self.job} needs {' and '.join(missing)}. For example: mfspark {self.job} {job.example}")
-        groups = (*job.files, *self.groups, Run)
+        groups: tuple[type[Options], ...] = (*job.files, *self.groups, Run)
         if stray := sorted(set(self.given) - {name for group in groups for name in group.names()}):
             raise InputError(f"{flag_name(stray[0])} doesn't apply to this kind of model. Drop it, or change --job.")
         for group in groups:
@@ -61,7 +63,9 @@ def parse(arguments: Sequence[Any]) -> Command:
     known = _fields(JOBS[name])
     if unknown:
         word = unknown[0].partition("=")[0]
-        raise InputError(f"{name} has no option {word}.{suggestion(word, map(flag_name, known))} See mfspark {name} --help.")
+        raise InputError(
+            f"{name} has no option {word}.{suggestion(word, map(flag_name, known))} See mfspark {name} --help."
+        )
     given = vars(found)
     master, pairs = given.pop("master", None), given.pop("conf", [])
     if not all("=" in pair for pair in pairs):
@@ -74,12 +78,18 @@ def report_path(arguments: Sequence[Any]) -> str | None:
     """Where to report a command line that can't be parsed."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--report", nargs="?")
-    return parser.parse_known_args([str(argument) for argument in arguments])[0].report  # type: ignore[no-any-return]
+    return parser.parse_known_args([str(argument) for argument in arguments])[0].report
 
 
 def overview() -> str:
     jobs = "\n".join(f"  {name:<10} {job.summary}" for name, job in JOBS.items())
-    return f"usage: mfspark JOB [options]\n\n{mfspark.__doc__}\n\njobs:\n{jobs}\n\nmfspark JOB --help lists a job's options."
+    parts = (
+        "usage: mfspark JOB [options]",
+        mfspark.__doc__,
+        f"jobs:\n{jobs}",
+        "mfspark JOB --help lists a job's options.",
+    )
+    return "\n\n".join(map(str, parts))
 
 
 def parser_for(name: str) -> argparse.ArgumentParser:

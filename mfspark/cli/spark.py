@@ -49,9 +49,13 @@ def start(job: str, master: str | None, given: dict[str, str]) -> SparkSession:
         except (PySparkException, OSError):
             held.seek(0)
             said = " ".join(held.read().decode(errors="replace").split())[:400]
-            raise InputError(f"Spark didn't start. It needs Java 17 or later, and valid --master and --conf. {said}") from None
+            raise InputError(
+                f"Spark didn't start. It needs Java 17 or later, and valid --master and --conf. {said}"
+            ) from None
     conf = SparkConf().setIfMissing("spark.master", "local[*]")
-    for name, value in (SPEED_UPS | (_local_speed_ups() if conf.get("spark.master", "").startswith("local") else {})).items():
+    for name, value in (
+        SPEED_UPS | (_local_speed_ups() if conf.get("spark.master", "").startswith("local") else {})
+    ).items():
         conf.setIfMissing(name, value)
     if not is_submitted():
         conf.setAppName(given.get("spark.app.name", f"mfspark {job}"))

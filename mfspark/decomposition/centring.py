@@ -52,7 +52,11 @@ class Centring:
             return np.divide(shifted, self.scale, out=shifted) if scaled else shifted
         if self.shift.any():
             data = data - sparse.csr_array(np.ones((data.shape[0], 1))) @ sparse.csr_array(self.shift[None])
-        return sparse.csr_array((data.data / self.scale[data.indices], data.indices, data.indptr), data.shape) if scaled else data
+        return (
+            sparse.csr_array((data.data / self.scale[data.indices], data.indices, data.indptr), data.shape)
+            if scaled
+            else data
+        )
 
     def tiles(self, data: Data) -> Iterator[Data]:
         if sparse.issparse(data):

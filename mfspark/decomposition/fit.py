@@ -77,7 +77,15 @@ def decompose(
     signs = _signs(vectors, matrix.column_ids, earlier)
     moments = matrix.moments
     components = Components(
-        matrix.column_ids, vectors * signs, values, moments.mean, centring.scale, centred, options.whiten, matrix.rows, found.total
+        matrix.column_ids,
+        vectors * signs,
+        values,
+        moments.mean,
+        centring.scale,
+        centred,
+        options.whiten,
+        matrix.rows,
+        found.total,
     )
     to_rows = (axes / lengths) @ turn_left * signs * (values * components.score_units if centred else 1)
     complete = len(values) == most or values[-1] == 0
@@ -136,4 +144,4 @@ def _row_table(left: Shards[list[Chunk]], to_rows: np.ndarray, id_type: pa.DataT
     def rows(chunks: list[Chunk]) -> tuple[Iterator[pa.Table], None]:
         return (pa.table([chunk.ids, to_lists(chunk.data @ to_rows)], schema.names) for chunk in chunks), None
 
-    return to_table(left.map(rows), schema)[0]  # type: ignore[arg-type]
+    return to_table(left.map(rows), schema)[0]

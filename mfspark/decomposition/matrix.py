@@ -119,7 +119,10 @@ def read_matrix(
         ids = _all_items(blocks, ratings.item_type, scanned.tally.items.estimate)
         chunks = blocks.map(lambda block, ids: chunks_of(block, ids, gaps_allowed), blocks.share(ids))
         found = replace(reading, user_col=ratings.user, item_col=ratings.item, rating_col=ratings.rating or NO_RATING)
-        described = {"missing": layout.missing, "reading": {name: getattr(found, name) for name in Reading.names()}}
+        described: dict[str, Any] = {
+            "missing": layout.missing,
+            "reading": {name: getattr(found, name) for name in Reading.names()},
+        }
         return Source(_cached(chunks, ratings.user_type, ids), described, scanned.tally.rows, scanned.tally.newest)
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
@@ -134,12 +137,19 @@ def read_matrix(
     id_type = table.type_of(reader.id) if reader.id else None
     matrix = _cached(scan(workspace, table, reader.columns, read), id_type, pa.array(reader.numeric) or None)
     described = {"missing": layout.missing, "features_col": reader.features, "columns": list(reader.numeric)}
-    return Source(matrix, described, {"read": matrix.rows + dropped.total(), "used": matrix.rows, "dropped": dropped}, newest)
+    return Source(
+        matrix, described, {"read": matrix.rows + dropped.total(), "used": matrix.rows, "dropped": dropped}, newest
+    )
 
 
 def checked_rows(reader: MatrixReader, batch: pa.RecordBatch, width: int | None, gaps_allowed: bool) -> Data:
     data = reader.read(batch, width)
-    check_values(data, gaps_allowed, functools.partial(reader.row_name, batch), reader.numeric.__getitem__ if reader.numeric else int)
+    check_values(
+        data,
+        gaps_allowed,
+        functools.partial(reader.row_name, batch),
+        reader.numeric.__getitem__ if reader.numeric else int,
+    )
     return data
 
 
@@ -165,7 +175,9 @@ def chunks_of(block: Block, column_ids: pa.Array, gaps_allowed: bool) -> Iterato
 
 
 def _all_items(blocks: Shards[Block], kind: pa.DataType, about: int) -> pa.Array:
-    items = blocks.map(lambda block: block.column_ids.values).reduce(lambda a, b: Ids.union([a, b], kind)[0].values, 32 * about)
+    items = blocks.map(lambda block: block.column_ids.values).reduce(
+        lambda a, b: Ids.union([a, b], kind)[0].values, 32 * about
+    )
     return items.take(pc.sort_indices(items))
 
 
@@ -201,7 +213,11 @@ def _cached(chunks: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column
     moments = each.reduce(operator.add, 24 * widths[0])
     column_ids = pa.array(np.arange(widths[0], dtype=np.int32)) if column_ids is None else column_ids
     if len(empty := np.flatnonzero(moments.count == 0)):
-        raise InputError(f"Column {column_ids[int(empty[0])].as_py()!r} has no values, so it has no mean. Leave it out.")
+        raise InputError(
+            f"Column {column_ids[int(empty[0])].as_py()!r} has no values, so it has no mean. Leave it out."
+        )
     if not np.isfinite(moments.scatter.sum() + firsts[-1] * (moments.mean @ moments.mean)):
         raise InputError("The matrix holds values whose squares overflow. Rescale it.")
-    return Matrix(kept.map(placed, kept.index), firsts[-1], id_type or pa.int64(), column_ids, moments, sum(cells), any(kinds))
+    return Matrix(
+        kept.map(placed, kept.index), firsts[-1], id_type or pa.int64(), column_ids, moments, sum(cells), any(kinds)
+    )

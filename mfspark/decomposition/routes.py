@@ -52,7 +52,9 @@ def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bo
     def project(chunks: list[Chunk], by: np.ndarray) -> list[np.ndarray]:
         return [chunk.data @ by for chunk in chunks]
 
-    parts = flipped.chunks.map(project, flipped.chunks.share(weights)).reduce(list.__add__, 8 * matrix.columns * len(left.squares))
+    parts = flipped.chunks.map(project, flipped.chunks.share(weights)).reduce(
+        list.__add__, 8 * matrix.columns * len(left.squares)
+    )
     return Directions(left.squares, np.linalg.qr(np.vstack(parts))[0], left.total, left.similarity_error, left.account)
 
 

@@ -38,8 +38,9 @@ Tiles = Iterable[tuple[Candidates, np.ndarray]]
 def refuse_too_many(count: int, options: Gram) -> None:
     if options.top is None and count**2 > MOST_CELLS:
         raise InputError(
-            f"The whole matrix for about {count:,} {options.of} would have {count**2:,} rows ({count**2 * 16 / 1e9:,.0f} GB), "
-            f"over the limit of {MOST_CELLS:,}. Give --top N for each one's nearest, or compress it with svd."
+            f"The whole matrix for about {count:,} {options.of} would have {count**2:,} rows "
+            f"({count**2 * 16 / 1e9:,.0f} GB), over the limit of {MOST_CELLS:,}. "
+            "Give --top N for each one's nearest, or compress it with svd."
         )
 
 
@@ -49,7 +50,9 @@ def gram(matrix: Matrix, options: Gram) -> tuple[Table, dict[str, Any]]:
     refuse_too_many(count, options)
     centred = options.measure in ("covariance", "correlation")
     if centred and length < 2:
-        raise InputError(f"A {options.measure} needs at least two values in each of the {options.of}. Use dot or cosine.")
+        raise InputError(
+            f"A {options.measure} needs at least two values in each of the {options.of}. Use dot or cosine."
+        )
     kind, filled = matrix.id_type if by_rows else matrix.column_ids.type, Centring.of(matrix, centre=False).adjusted
     schema = pa.schema({"i": kind, "j": kind, "value": pa.float64()} | ({"rank": pa.int32()} if options.top else {}))
     # Few long vectors are summed where they lie. Many are brought together and multiplied pair by pair.
@@ -61,7 +64,7 @@ def gram(matrix: Matrix, options: Gram) -> tuple[Table, dict[str, Any]]:
     def rows(own: Iterable[tuple[pa.Array, Tiles]]) -> tuple[Iterator[pa.Table], None]:
         return (pa.table(row, schema.names) for ids, tiles in own for row in _cells(ids, tiles, options.top)), None
 
-    return to_table(runs.map(rows), schema)[0], {"shape": [matrix.rows, matrix.columns], "compared": count}  # type: ignore[arg-type]
+    return to_table(runs.map(rows), schema)[0], {"shape": [matrix.rows, matrix.columns], "compared": count}
 
 
 def _named(flipped: Matrix, matrix: Matrix) -> Matrix:
@@ -82,7 +85,7 @@ def _by_gram(matrix: Matrix, options: Gram, centred: bool) -> Shards[Iterable[tu
     values *= np.outer(units, units)
     candidates, step = Candidates(ids), max(1, _TILE_CELLS // len(ids))
     runs = [[(ids[lo : lo + step], [(candidates, values[lo : lo + step])])] for lo in range(0, len(ids), step)]
-    return Shards.on_driver(matrix.chunks.workspace, runs)  # type: ignore[arg-type]
+    return Shards.on_driver(matrix.chunks.workspace, runs)
 
 
 def _by_pairs(matrix: Matrix, options: Gram, centred: bool) -> Shards[Iterable[tuple[pa.Array, Tiles]]]:
@@ -92,7 +95,9 @@ def _by_pairs(matrix: Matrix, options: Gram, centred: bool) -> Shards[Iterable[t
         return (_vectors(chunk.ids, filled(chunk.data), is_sparse, options.measure, centred) for chunk in chunks)
 
     def runs(everything: list[Vectors], index: int) -> Iterator[tuple[pa.Array, Tiles]]:
-        targets = [(Candidates(own.ids), own.data.T.tocsr() if is_sparse else own.data.T, own.leftover) for own in everything]
+        targets = [
+            (Candidates(own.ids), own.data.T.tocsr() if is_sparse else own.data.T, own.leftover) for own in everything
+        ]
         step = max(16, _TILE_CELLS // max(len(own.ids) for own in everything))
         starts = [(own, lo) for own in everything for lo in range(0, len(own.ids), step)]
         for own, lo in starts[index::blocks]:
@@ -101,7 +106,7 @@ def _by_pairs(matrix: Matrix, options: Gram, centred: bool) -> Shards[Iterable[t
 
     blocks = matrix.chunks.workspace.context.defaultParallelism
     delivered = matrix.chunks.map(prepare).to_all(blocks)
-    return delivered.map(runs, delivered.index)  # type: ignore[return-value]
+    return delivered.map(runs, delivered.index)
 
 
 def _vectors(ids: pa.Array, data: Data, is_sparse: bool, measure: str, centred: bool) -> Vectors:
@@ -111,7 +116,11 @@ def _vectors(ids: pa.Array, data: Data, is_sparse: bool, measure: str, centred: 
     # Rows that are mostly filled are centred outright, where a large mean would otherwise cancel.
     shift = means * ((np.diff(data.indptr) > length / 2) if sparse.issparse(data) else 1)
     if shift.any():
-        data = data - (sparse.csr_array(shift[:, None]) @ sparse.csr_array(np.ones((1, length))) if sparse.issparse(data) else shift[:, None])
+        data = data - (
+            sparse.csr_array(shift[:, None]) @ sparse.csr_array(np.ones((1, length)))
+            if sparse.issparse(data)
+            else shift[:, None]
+        )
     leftover = (means - shift) * length**0.5
     units = _units((data * data).sum(1) - leftover**2, raw_squares, length, measure)
     scaled = sparse.diags_array(units) @ data

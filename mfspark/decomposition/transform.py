@@ -43,7 +43,9 @@ def transform(
 
         return table.with_columns(pa.schema({"reconstruction": _DOUBLES}), inverse, 8 * width), {}
 
-    added = pa.schema({"reconstruction": _DOUBLES, "error": pa.float64()} if options.reconstruct else {"scores": _DOUBLES})
+    added = pa.schema(
+        {"reconstruction": _DOUBLES, "error": pa.float64()} if options.reconstruct else {"scores": _DOUBLES}
+    )
     if "reading" in layout and not options.features_col:
         reader = RatingsReader.of(table, reading, Reading.pick(layout["reading"]))
         return _by_user(model, table, reader, spread, added, gaps_allowed)
@@ -60,7 +62,9 @@ def projection(model: Components, table: Table, rows: MatrixReader, added: pa.Sc
     return table.with_columns(added, lambda batch: compute(checked_rows(rows, batch, width, gaps_allowed)), row_bytes)
 
 
-def _computation(model: Components, added: pa.Schema, gaps_allowed: bool) -> tuple[Callable[[Data], list[pa.Array]], int]:
+def _computation(
+    model: Components, added: pa.Schema, gaps_allowed: bool
+) -> tuple[Callable[[Data], list[pa.Array]], int]:
     """From rows to the added columns, and the bytes of those for one row."""
     reconstruct = len(added) == 2
     mean, fill = model.mean * model.centred, model.mean if gaps_allowed else None
@@ -115,9 +119,14 @@ def _by_user(
 
     with Workspace(table.spark) as workspace:
         scanned, blocks = rating_blocks(workspace, table, replace(reader, item_type=kind), spread)
-        if "reconstruction" in added.names and (cells := scanned.tally.users.estimate * len(known)) > _MOST_RECONSTRUCTED:
+        if (
+            "reconstruction" in added.names
+            and (cells := scanned.tally.users.estimate * len(known)) > _MOST_RECONSTRUCTED
+        ):
             raise InputError(f"The reconstruction would be {cells:,} dense values. Pick fewer users with --where.")
-        result, unknown = to_table(blocks.map(rows), schema)  # type: ignore[arg-type]
+        result, unknown = to_table(blocks.map(rows), schema)
     if sum(unknown) == scanned.tally.values.size:
-        raise InputError(f"None of the items in {reader.item!r} is a column of the model. Check --item-col and its type.")
+        raise InputError(
+            f"None of the items in {reader.item!r} is a column of the model. Check --item-col and its type."
+        )
     return result, {"rows": scanned.tally.rows, "unknown_items": sum(unknown)}

@@ -49,7 +49,9 @@ def evaluate(model: Factorization, test: Table, request: Request) -> dict[str, A
     return report
 
 
-def _errors(workspace: Workspace, model: Factorization, test: Table, reader: RatingsReader, exchange: str) -> dict[str, Any]:
+def _errors(
+    workspace: Workspace, model: Factorization, test: Table, reader: RatingsReader, exchange: str
+) -> dict[str, Any]:
     """Cold rows count. A model with no biases has the mean prediction for an unknown pair as its baseline."""
     flat = None if model.objective.has_biases else float(model.typical[0] @ model.typical[1])
 
@@ -70,16 +72,21 @@ def _errors(workspace: Workspace, model: Factorization, test: Table, reader: Rat
                 sums.update({(name, "squared"): float(miss @ miss), (name, "absolute"): float(miss.sum())})
         yield sums
 
-    sums = sum(scan(workspace, scored, scored.names, measure).map(lambda own: sum(own, Counter())).collect(), Counter())
+    sums = sum(scan(workspace, scored, scored.names, measure).collect_all(), Counter[Any]())
     used, dropped = sums["used"], {key[1]: count for key, count in sums.items() if key[0] == "dropped"}
     if not used:
         raise InputError("The test table has no usable rows. Check its columns and --where.")
-    report = {name: {"rmse": (sums[name, "squared"] / used) ** 0.5, "mae": sums[name, "absolute"] / used} for name in _CONTENDERS}
+    report = {
+        name: {"rmse": (sums[name, "squared"] / used) ** 0.5, "mae": sums[name, "absolute"] / used}
+        for name in _CONTENDERS
+    }
     rows = {"read": used + sum(dropped.values()), "used": used, "dropped": dropped}
     return {**report, "rows": rows, "cold_rows": sums["cold"]}
 
 
-def _ranking(workspace: Workspace, model: Factorization, test: Table, reader: RatingsReader, request: Request) -> dict[str, Any]:
+def _ranking(
+    workspace: Workspace, model: Factorization, test: Table, reader: RatingsReader, request: Request
+) -> dict[str, Any]:
     whole_history = replace(request, reading=replace(request.reading, time_col=None, window=None, as_of=None))
     desk = open_desk(workspace, model, whole_history, [(test, reader.user)], [(test, reader.item)])
     scanned = scan_ratings(workspace, test, replace(reader, user_type=desk.user_type, item_type=desk.item_type))
@@ -98,7 +105,12 @@ def _ranking(workspace: Workspace, model: Factorization, test: Table, reader: Ra
         covered = len(np.unique(np.concatenate([listed[name] for _, listed in notes])))
         report[name] = {metric: sums[name, metric] / sums["users"] for metric in _RANKING}
         report[name]["coverage"] = covered / model.sizes[ITEMS]
-    counts = {"top": request.options.top, "users": sums["users"], "cold_users": sums["cold_users"], "left_out": left_out}
+    counts = {
+        "top": request.options.top,
+        "users": sums["users"],
+        "cold_users": sums["cold_users"],
+        "left_out": left_out,
+    }
     return report | counts | {"rows": scanned.tally.rows, "cold_rows": sums["cold_pairs"] + sums["unknown_item"]}
 
 
@@ -110,7 +122,9 @@ def _judge(lister: Lister, test: Block) -> tuple[Counter[Any], dict[str, np.ndar
         truth, cold = relevant.ratings_of(listed.users.values), listed.sources != MODEL
         sums.update(users=len(cold), cold_users=int(cold.sum()), cold_pairs=int(truth.counts[cold].sum()))
         for name, found in zip(_CONTENDERS, (listed.found, lister.popular(listed.histories)), strict=True):
-            each = ranking_metrics(found, hits_in(found, truth, test.column_ids), truth.counts, lister.rules.options.top)
+            each = ranking_metrics(
+                found, hits_in(found, truth, test.column_ids), truth.counts, lister.rules.options.top
+            )
             sums.update({(name, metric): float(values.sum()) for metric, values in each.items()})
             listed_keys[name] = np.union1d(listed_keys[name], keys_of(found.ids.unique()))
     return sums, listed_keys
@@ -125,7 +139,9 @@ def _relevant(lister: Lister, test: Block, sums: Counter[Any]) -> Compressed:
     if not lister.rules.options.include_seen:
         history = lister.history
         seen = history.ratings_of(test.ids.values).renumbered(test.column_ids.find(history.column_ids.values))
-        faults["in_history"] = np.isin(*(own.row_of_each().astype(np.int64) * width + own.columns for own in (pairs, seen)))
+        faults["in_history"] = np.isin(
+            *(own.row_of_each().astype(np.int64) * width + own.columns for own in (pairs, seen))
+        )
     kept, left_out = sift(len(pairs.values), faults)
     sums.update(left_out)
     return pairs.where(kept)

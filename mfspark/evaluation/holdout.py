@@ -124,7 +124,12 @@ def _sample(grid: Grid, held_out: Callable[[Block], np.ndarray], by_ranking: boo
         seen, held = seen.take(rows[: quotas[index]]), held.take(rows[: quotas[index]])
         used = np.unique(np.r_[seen.columns, held.columns])
         new = np.searchsorted(used, np.arange(len(block.column_ids)))
-        return Sample(block.ids.take(rows[: quotas[index]]), block.column_ids.take(used), seen.renumbered(new), held.renumbered(new))
+        return Sample(
+            block.ids.take(rows[: quotas[index]]),
+            block.column_ids.take(used),
+            seen.renumbered(new),
+            held.renumbered(new),
+        )
 
     blocks = grid.users.blocks
     counts = blocks.map(lambda block: block.ratings.counts[split(block)[2]]).collect()

@@ -1,6 +1,5 @@
 """Splitting a table into training and test rows. Every row goes to one side, with all its columns."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -52,11 +51,13 @@ def _latest(table: Table, options: Split) -> Chooser:
             yield np.array([times[ends[1:] - 1], np.diff(ends)])
 
     with Workspace(table.spark) as workspace:
-        parts = functools.reduce(list.__add__, scan(workspace, table, [name], sketch).map(list).collect())
+        parts = scan(workspace, table, [name], sketch).collect_all()
     times, weights = np.hstack([np.zeros((2, 0), np.int64), *parts])
     times, position = np.unique(times, return_inverse=True)
     if len(times) < 2:
         raise InputError(f"Column {name!r} has fewer than two different times, so it can't split the rows. Check it.")
     shares = np.cumsum(np.bincount(position, weights)) / weights.sum()
     last_training = times[np.abs(shares[:-1] - (1 - options.test_fraction)).argmin()]
-    return lambda batch: spellings.instants(batch.column(name), name).fill_null(last_training).to_numpy() > last_training
+    return lambda batch: (
+        spellings.instants(batch.column(name), name).fill_null(last_training).to_numpy() > last_training
+    )

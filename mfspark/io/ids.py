@@ -76,7 +76,9 @@ def keys_of(ids: pa.Array) -> np.ndarray:
         return hashing.mix(ids.to_numpy(zero_copy_only=False).astype(np.int64))
     text = (ids if pa.types.is_binary(ids.type) else ids.cast(pa.string())).cast(pa.large_binary())
     _, offsets, content = text.buffers()
-    starts = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1] if len(text) else np.zeros(1, int)
+    starts = (
+        np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1] if len(text) else np.zeros(1, int)
+    )
     return hashing.text_keys(starts.copy(), np.frombuffer(content or b"", np.uint8).copy())
 
 

@@ -76,7 +76,9 @@ class MatrixReader:
             width = int(lengths[counts.argmax()])
         if len(ragged := np.flatnonzero(sizes != width)):
             name = self.row_name(batch, int(ragged[0]))
-            raise InputError(f"The rows must all have {width} values, but {name} has {sizes[ragged[0]]}. Mend or drop it.")
+            raise InputError(
+                f"The rows must all have {width} values, but {name} has {sizes[ragged[0]]}. Mend or drop it."
+            )
         values = spellings.numbers(lists.flatten(), self.features)
         if not is_sparse.any():
             return values.reshape(len(rows), width)
@@ -91,7 +93,9 @@ def compact(data: Data) -> Data:
     return data.toarray() if data.nnz > _DENSE_SHARE * data.shape[0] * data.shape[1] else data
 
 
-def check_values(data: Data, gaps_allowed: bool, row_name: Callable[[int], str], column_name: Callable[[int], Any]) -> None:
+def check_values(
+    data: Data, gaps_allowed: bool, row_name: Callable[[int], str], column_name: Callable[[int], Any]
+) -> None:
     values = data.data if sparse.issparse(data) else data.ravel()
     if np.isfinite(values).all():
         return
@@ -122,12 +126,18 @@ def _chosen(table: Table, layout: MatrixLayout, keys: set[str | None]) -> tuple[
         found = []
         for pattern in patterns:
             spelled = [f"column{n}" for n in range(len(table.names))] if table.headerless else table.names
-            fitting = [own for own, name in zip(table.names, spelled, strict=True) if fnmatchcase(name.lower(), pattern.lower())]
+            fitting = [
+                own
+                for own, name in zip(table.names, spelled, strict=True)
+                if fnmatchcase(name.lower(), pattern.lower())
+            ]
             wild = [name for name in fitting if name not in keys]
             found += wild if wild and pattern not in table.names else [columns.named(table, pattern, option)]
         return found
 
-    wanted = matching(layout.columns, "--columns") if layout.columns else [name for name in table.names if name not in keys]
+    wanted = (
+        matching(layout.columns, "--columns") if layout.columns else [name for name in table.names if name not in keys]
+    )
     excluded = set(matching(layout.exclude or (), "--exclude"))
     # pandas saves a row index under these names, and it is no part of the matrix.
     excluded |= {name for name in wanted if not layout.columns and name.startswith("__index_level_")}

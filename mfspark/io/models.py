@@ -36,7 +36,11 @@ class ModelFolder:
         if is_mllib(place):
             raise InputError(f"{place} is a model of Spark MLlib. Convert it first: mfspark convert --to mfspark.")
         if not (place / MODEL_FILE).exists():
-            fault = f"has no {MODEL_FILE}, so it is not a model or its run never finished" if place.exists() else "is absent"
+            fault = (
+                f"has no {MODEL_FILE}, so it is not a model or its run never finished"
+                if place.exists()
+                else "is absent"
+            )
             raise InputError(f"{place} {fault}. Check the path, or train again.")
         try:
             document = json.loads((place / MODEL_FILE).read())
@@ -55,7 +59,9 @@ class ModelFolder:
         table = open_parquet(self.spark, files) if files else None
         if table is None or table.rows != rows:
             found = table.rows if table else 0
-            raise InputError(f"{self.place} is incomplete: {name} has {found:,} of {rows:,} rows. Restore it, or train again.")
+            raise InputError(
+                f"{self.place} is incomplete: {name} has {found:,} of {rows:,} rows. Restore it, or train again."
+            )
         return table
 
 

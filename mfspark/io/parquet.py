@@ -43,7 +43,9 @@ def data_files(place: Location, partition: dict[str, str | None] | None = None) 
             named = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             found += data_files(place / name, {**partition, unquote(key): named})
         else:
-            raise InputError(f"{place} holds the folder {name!r}, which is no partition. Name one folder, or use a glob.")
+            raise InputError(
+                f"{place} holds the folder {name!r}, which is no partition. Name one folder, or use a glob."
+            )
     return found
 
 
@@ -66,7 +68,9 @@ def open_parquet(spark: SparkSession, files: list[DataFile]) -> Table:
         alike = defaultdict(list)
         for file, footer, own in zip(files, footers, stored, strict=True):
             root = [file.place, *file.place.ancestors()][len(file.partition) + 1] if file.partition else None
-            alike[own, (footer.metadata or {}).get(_SPARK_SCHEMA), root and root.uri].append(file.place.literal_uri)
+            alike[own, (footer.metadata or {}).get(_SPARK_SCHEMA), root.uri if root else None].append(
+                file.place.literal_uri
+            )
         frames = [_read_alike(spark, paths, *kind, partition_types, schema) for kind, paths in alike.items()]
         return reduce(DataFrame.unionByName, frames)
 

@@ -68,8 +68,8 @@ class RatingsReader:
             rating = None if window and rating == window.column and not wanted else rating
         if rating in (user, item):
             raise InputError(f"Column {rating!r} can't be both an id and the rating. Check --rating-col.")
-        kinds = (check_id_type(table.type_of(name), name) for name in (user, item))
-        return cls(user, item, *kinds, rating, event, weights, window)  # type: ignore[call-arg, misc]
+        user_type, item_type = (check_id_type(table.type_of(name), name) for name in (user, item))
+        return cls(user, item, user_type, item_type, rating, event, weights, window)
 
     @property
     def columns(self) -> list[str]:

@@ -14,7 +14,9 @@ def to_arrow(schema: spark_types.StructType) -> pa.Schema:
 
 
 def to_spark(schema: pa.Schema) -> spark_types.StructType:
-    return spark_types.StructType([spark_types.StructField(field.name, spark_type(field.type), field.nullable) for field in schema])
+    return spark_types.StructType(
+        [spark_types.StructField(field.name, spark_type(field.type), field.nullable) for field in schema]
+    )
 
 
 def spark_type(kind: pa.DataType) -> spark_types.DataType:

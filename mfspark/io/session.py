@@ -27,7 +27,7 @@ def require_classic(spark: Any) -> None:
 
 
 def is_local(spark: SparkSession) -> bool:
-    return re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master) is not None
+    return re.fullmatch(r"local(\[.*\])?", str(spark.sparkContext.master)) is not None
 
 
 def shares_disk(spark: SparkSession) -> bool:

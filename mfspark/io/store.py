@@ -73,7 +73,11 @@ class Store:
             raise InputError(f"The store {self.root} has no version yet. Publish one with retrain.")
         if version is None:
             return commit.current
-        for key in (lambda entry: entry["id"]), (lambda entry: entry["run_id"]), (lambda entry: str(_number(entry["id"]))):
+        for key in (
+            (lambda entry: entry["id"]),
+            (lambda entry: entry["run_id"]),
+            (lambda entry: str(_number(entry["id"]))),
+        ):
             if found := [entry["id"] for entry in commit.versions if key(entry) == version]:
                 return str(found[-1])
         known = ", ".join(entry["id"] for entry in commit.versions)

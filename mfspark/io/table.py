@@ -105,7 +105,9 @@ class Table:
         def make_frame() -> DataFrame:
             schema = StructType([*self.frame.schema.fields, *schemas.to_spark(added).fields])
             plain = self.frame.toDF(*(f"c{n}" for n in range(len(names))))  # mapInArrow can't take dots in names.
-            return plain.mapInArrow(lambda batches: (new for old in batches for new in change(old.rename_columns(names))), schema)
+            return plain.mapInArrow(
+                lambda batches: (new for old in batches for new in change(old.rename_columns(names))), schema
+            )
 
         # Only Spark's writer marks a struct as an ML vector.
         direct = self.pieces is not None and not any(pa.types.is_struct(kind) for kind in self.schema.types)

@@ -1,8 +1,10 @@
 """Delimited text files, read on the driver."""
 
+import functools
 from collections.abc import Collection
 from contextlib import suppress
 from glob import escape
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,13 +42,13 @@ def read_text(files: list[Location], dialect: Text, named: Collection[str], list
 def _cells(file: Location, dialect: Text) -> pa.Table:
     import duckdb  # Slow to import, and only text needs it.
 
-    separator = {} if dialect.sep is None else {"sep": dialect.sep.replace("\\t", "\t")}
+    separator: dict[str, Any] = {} if dialect.sep is None else {"sep": dialect.sep.replace("\\t", "\t")}
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
             connection.execute("SET enable_progress_bar = false")
-            # Left to guess, DuckDB skips rows that start with # or that come before a longer one.
+            # Left to guess, DuckDB skips rows that start with # or precede a longer one, and misses a late quote.
             read = connection.read_csv(
-                escape(file.path), header=False, all_varchar=True, null_padding=True, skiprows=0, comment="",
+                escape(file.path), header=False, all_varchar=True, null_padding=True, comment="", quotechar='"',
                 encoding=dialect.encoding, hive_partitioning=False, parallel=False, **separator,
             )  # fmt: skip
             return pa.table(read)
@@ -63,11 +65,13 @@ def _with_header(file: Location, cells: pa.Table, header: str, list_only: bool) 
         raise InputError(f"{file} is empty. Check the export that wrote it.")
     if len(columns) == 1 and not list_only:
         example = columns[0].drop_null()[0].as_py()[:60]
-        raise InputError(f"{file} reads as one column ({example!r}). Name its separator, as in --sep '::' or --sep ' '.")
-    counts = sum(column.is_valid().to_numpy().astype("int32") for column in columns)
-    cells, counts = pa.table(columns, [f"column{n}" for n in range(len(columns))]).filter(counts > 0), counts[counts > 0]
+        raise InputError(
+            f"{file} reads as one column ({example!r}). Name its separator, as in --sep '::' or --sep ' '."
+        )
+    written = functools.reduce(pc.or_, (column.is_valid() for column in columns))
+    cells = pa.table(columns, [f"column{n}" for n in range(len(columns))]).filter(written)
 
-    titles = int((counts[:20] > 1).argmax())
+    titles = int(cells.columns[-1][:20].is_valid().to_numpy().argmax())
     if titles and _is_header(cells.slice(titles)):
         log.info("Skipped %d title line(s) above the header of %s", titles, file)
         cells = cells.slice(titles)

@@ -42,7 +42,7 @@ class Window:
 
 def newest_of(times: pa.Array) -> int | None:
     """Times in the future don't count: one wrong clock would empty a window, and make every later feed look stale."""
-    return pc.max(times.filter(pc.less_equal(times, time.time_ns() // 1000 + _CLOCK_SLACK))).as_py()  # type: ignore[no-any-return]
+    return pc.max(times.filter(pc.less_equal(times, time.time_ns() // 1000 + _CLOCK_SLACK))).as_py()
 
 
 def latest(*times: int | None) -> int | None:

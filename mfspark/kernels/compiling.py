@@ -3,6 +3,7 @@
 import hashlib
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from importlib import resources
 from typing import Any
@@ -22,7 +23,7 @@ _OPTIONS = {
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)  # type: ignore[call-overload]
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,11 +39,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         copy = types.FunctionType(function.__code__, function.__globals__)
         digest = hashlib.sha256((_environment() + argument_types).encode()).hexdigest()[:16]
         copy.__qualname__ = f"{function.__name__}_{digest}"
-        compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(copy)  # type: ignore[call-overload]
-        try:
+        compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(copy)
+        with suppress(RuntimeError):  # Nowhere to write: a read-only install compiles once a process.
             compiled.enable_caching()
-        except RuntimeError:
-            pass  # Nowhere to write: a read-only install compiles once a process.
         return compiled
 
     @wraps(function)

@@ -13,6 +13,7 @@ from mfspark.kernels.simd import floats_at, row
 
 # A is summed in float32, so a pivot this small beside its diagonal is a dependent column, not information.
 _DEPENDENT = 1e-5
+_NOISE = 1e-12  # Of the trace: a column of the factors that holds nothing but rounding.
 
 
 class Dense(NamedTuple):
@@ -171,6 +172,9 @@ def _form(n: int, u: int, curvatures: np.ndarray, system: rs.System, work: rs.Wo
 @helper
 def _factor(A: np.ndarray) -> None:
     """Cholesky in the lower triangle, with the diagonal inverted, and 0 there for a dependent column."""
+    floor = 0.0
+    for k in range(len(A)):
+        floor += _NOISE * A[k, k]
     for k in range(len(A)):
         own = A[k]
         for other in range(k + 1):
@@ -180,7 +184,7 @@ def _factor(A: np.ndarray) -> None:
             if other < k:
                 own[other] = rest * above[other]
             else:
-                own[k] = 1 / np.sqrt(rest) if rest > _DEPENDENT * own[k] + 1e-30 else 0.0
+                own[k] = 1 / np.sqrt(rest) if rest > _DEPENDENT * own[k] + floor else 0.0
 
 
 @helper

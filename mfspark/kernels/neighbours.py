@@ -93,9 +93,13 @@ def _accumulation(term: Callable[[Emitter, Any], Any]) -> Any:
             code = _Pass(context, builder, arguments)
             with code.groups() as j:
                 neighbours = code.group(j)
-                weights = [code.splat(builder.load(builder.gep(code.given, [code.shifted(j, n)]))) for n in range(GROUP)]
+                weights = [
+                    code.splat(builder.load(builder.gep(code.given, [code.shifted(j, n)]))) for n in range(GROUP)
+                ]
                 with code.across() as k:
-                    terms = [code.multiply(w, term(code, code.load(y, k))) for w, y in zip(weights, neighbours, strict=True)]
+                    terms = [
+                        code.multiply(w, term(code, code.load(y, k))) for w, y in zip(weights, neighbours, strict=True)
+                    ]
                     # Two chains, so that one's latency hides behind the other.
                     chains = [terms[0], code.load(code.out, k)]
                     for n in range(1, GROUP):

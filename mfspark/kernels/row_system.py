@@ -6,9 +6,9 @@ With the other side's factors y fixed, a row x minimises
 
 so it solves A x = prior + Σ_j t_j y_j with A = G + D + Σ_j w_j y_j y_jᵀ. A rating v gives
 
-    EXPLICIT   w = 1           t = (v - offset) gain      c = t²
-    IMPLICIT   w = gain |v|    t = 1 + w if v > 0 else 0  c = t
-    FULL       w = 0           t = v gain                 c = t²
+    EXPLICIT   w = 1                               t = (v - offset) gain      c = t²
+    IMPLICIT   w = offset + gain |v|, 0 for v = 0  t = 1 + w if v > 0 else 0  c = t
+    FULL       w = 0                               t = v gain                 c = t²
 """
 
 from typing import Any, NamedTuple
@@ -101,7 +101,7 @@ def unpack(ratings: Ratings, u: int, system: System, work: Workspace) -> int:
     offset, gain = np.float32(system.offset), np.float32(system.gain)
     if system.kind == IMPLICIT:
         for j in range(n):
-            w[j] = gain * abs(values[j])
+            w[j] = offset + gain * abs(values[j]) if values[j] != 0 else np.float32(0)
             t[j] = np.float32(1) + w[j] if values[j] > 0 else np.float32(0)
     else:
         for j in range(n):

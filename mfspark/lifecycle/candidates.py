@@ -46,7 +46,9 @@ class Feed:
     train: Callable[[Last | None], Candidate]
 
 
-def ratings_feed(workspace: Workspace, table: Table, given: Mapping[str, Any], init: Recommender | None, cold: bool) -> Feed:
+def ratings_feed(
+    workspace: Workspace, table: Table, given: Mapping[str, Any], init: Recommender | None, cold: bool
+) -> Feed:
     reading, options = Reading.pick(given), Als.pick(given)
     scanned = read_training(workspace, table, reading, checksum=True)
     tally = scanned.tally

@@ -34,13 +34,18 @@ def write_page(target: Location, model: Model, versions: list[Record], evaluatio
         sections.append(("Gates", _table(("gate", "result", "figures"), rows)))
     sections += [*_history(versions), ("Settings", _table(("option", "value"), _given(model.settings)))]
     body = "".join(f"<h2>{heading}</h2>\n{content}\n" for heading, content in sections)
-    head = f'<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    target.write(f"{_START}{head}<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>\n{body}</html>\n".encode())
+    head = '<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    target.write(
+        f"{_START}{head}<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>\n{body}</html>\n".encode()
+    )
 
 
 def _als(model: Model, evaluation: Record | None) -> Iterator[tuple[str, str]]:
     report = model.report
-    figures = [(name, report.get(name)) for name in ("users", "items", "ratings", "effective_rank", "start", "drift", "top_overlap")]
+    figures = [
+        (name, report.get(name))
+        for name in ("users", "items", "ratings", "effective_rank", "start", "drift", "top_overlap")
+    ]
     yield "Data", _table(("", "count"), [*_row_counts(report), *_given(dict(figures))])
     if sweeps := report.get("sweeps"):
         yield "Loss by sweep", charts.lines("sweep", {"loss": {"": [sweep["loss"] for sweep in sweeps]}})
@@ -48,9 +53,15 @@ def _als(model: Model, evaluation: Record | None) -> Iterator[tuple[str, str]]:
         pairs = {name: (value, evaluation["baseline"][name]) for name, value in evaluation["metrics"].items()}
         yield "Quality on the test rows", charts.beside_baseline(pairs)
     elif quality := report.get("quality"):
-        yield "Quality on held-out rows", charts.beside_baseline({quality["metric"]: (quality["value"], quality["baseline"])})
+        yield (
+            "Quality on held-out rows",
+            charts.beside_baseline({quality["metric"]: (quality["value"], quality["baseline"])}),
+        )
     else:
-        yield "Quality", "<p>Not measured. Give <code>--input TEST</code> and <code>--history TRAIN</code> to add it.</p>"
+        yield (
+            "Quality",
+            "<p>Not measured. Give <code>--input TEST</code> and <code>--history TRAIN</code> to add it.</p>",
+        )
     if trials := report.get("trials") or report.get("search", {}).get("trials"):
         yield "Trials", _table(list(trials[0]), [trial.values() for trial in trials])
 
@@ -59,7 +70,10 @@ def _decomposition(model: Any) -> Iterator[tuple[str, str]]:
     report, components = model.report, model.components
     names = ("route", "explained_variance_ratio", "reconstruction_error", "similarity_error")
     shape = [("shape", f"{components.rows:,} × {len(components.mean):,}")]
-    yield "Data", _table(("", "value"), [*_row_counts(report), *shape, *_given({name: report.get(name) for name in names})])
+    yield (
+        "Data",
+        _table(("", "value"), [*_row_counts(report), *shape, *_given({name: report.get(name) for name in names})]),
+    )
     yield "Scree plot", charts.scree(components.ratios)
     yield "Top loadings", charts.loadings(components.column_ids, components.vectors)
 
@@ -70,13 +84,24 @@ def _history(versions: list[Record]) -> Iterator[tuple[str, str]]:
     panels: dict[str, dict[str, list[Any]]] = {"rows": {"": [entry["counts"]["rows"] for entry in versions]}}
     if any("quality" in entry for entry in versions):
         metric = next(entry["quality"]["metric"] for entry in reversed(versions) if "quality" in entry)
-        alike = [own if (own := entry.get("quality", {})).get("metric") == metric else {} for entry in versions]
-        panels[f"held-out {metric}"] = {"model": [own.get("value") for own in alike], "baseline": [own.get("baseline") for own in alike]}
+        qualities: list[Record] = [entry.get("quality", {}) for entry in versions]
+        alike = [own if own.get("metric") == metric else {} for own in qualities]
+        panels[f"held-out {metric}"] = {
+            "model": [own.get("value") for own in alike],
+            "baseline": [own.get("baseline") for own in alike],
+        }
     for name in "drift", "explained_variance_ratio":
         if any(entry.get(name) is not None for entry in versions):
             panels[name.replace("_", " ")] = {"": [entry.get(name) for entry in versions]}
     rows = [
-        (n, entry["id"], entry["run_id"], entry["counts"]["rows"], entry["sweeps"] or None, "current" * entry["current"])
+        (
+            n,
+            entry["id"],
+            entry["run_id"],
+            entry["counts"]["rows"],
+            entry["sweeps"] or None,
+            "current" * entry["current"],
+        )
         for n, entry in enumerate(versions, 1)
     ]
     yield "Versions", charts.lines("version", panels) + _table(("", "version", "run id", "rows", "sweeps", ""), rows)
@@ -85,7 +110,9 @@ def _history(versions: list[Record]) -> Iterator[tuple[str, str]]:
 def _row_counts(report: Record) -> list[tuple[str, Any]]:
     rows = report.get("rows", {})
     dropped = {f"dropped: {reason}": count for reason, count in rows.get("dropped", {}).items()}
-    return _given({"rows read": rows.get("read"), **dropped, "rows used": rows.get("used"), "repeats merged": rows.get("repeats")})
+    return _given(
+        {"rows read": rows.get("read"), **dropped, "rows used": rows.get("used"), "repeats merged": rows.get("repeats")}
+    )
 
 
 def _given(values: Record) -> list[tuple[str, Any]]:

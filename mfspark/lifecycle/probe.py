@@ -45,7 +45,9 @@ class Probe:
     def open(cls, version: Location, earlier: Recommender) -> "Probe":
         folder = version / "probe"
         model = open_model(earlier.spark, folder) if (folder / MODEL_FILE).exists() else None
-        return cls(model if isinstance(model, Recommender) else None, np.array(json.loads((folder / "pairs.json").read())))
+        return cls(
+            model if isinstance(model, Recommender) else None, np.array(json.loads((folder / "pairs.json").read()))
+        )
 
     def write(self, version: Location) -> None:
         folder = version / "probe"
@@ -137,7 +139,11 @@ def _overlap(holdout: Holdout, new: Pair, old: Pair, objective: Objective) -> fl
 
 def _sampled_pairs(grid: Grid) -> np.ndarray:
     def smallest(pairs: np.ndarray) -> np.ndarray:
-        kept = np.argpartition(pairs[0], _SAMPLED_PAIRS)[:_SAMPLED_PAIRS] if pairs.shape[1] > _SAMPLED_PAIRS else slice(None)
+        kept = (
+            np.argpartition(pairs[0], _SAMPLED_PAIRS)[:_SAMPLED_PAIRS]
+            if pairs.shape[1] > _SAMPLED_PAIRS
+            else slice(None)
+        )
         return pairs[:, kept]
 
     def own(block: Block) -> np.ndarray:
@@ -158,4 +164,4 @@ def _agreement(new: np.ndarray, old: np.ndarray) -> float | None:
         ranks.append((np.cumsum(counts) - counts / 2)[position])
         if len(ours) - counts.max() < _FEWEST_PAIRS:  # Nearly constant values can't show a shuffle.
             return None
-    return float(np.corrcoef(ranks)[0, 1])
+    return float(np.atleast_2d(np.corrcoef(ranks))[0, 1])

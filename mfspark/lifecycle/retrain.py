@@ -69,7 +69,9 @@ class _Run:
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps([self.settings.job, *self.feed.identity], sort_keys=True).encode()).hexdigest()[:20]
+        return hashlib.sha256(
+            json.dumps([self.settings.job, *self.feed.identity], sort_keys=True).encode()
+        ).hexdigest()[:20]
 
     def repeated(self, commit: Commit) -> dict[str, Any] | None:
         """The report of a run id that is already published."""
@@ -78,7 +80,8 @@ class _Run:
         version, fingerprint = commit.runs[str(self.settings.run_id)]
         if fingerprint != self.fingerprint:
             raise InputError(
-                f"Run {self.settings.run_id!r} was published as {version} from other input or settings. Use a new --run-id."
+                f"Run {self.settings.run_id!r} was published as {version} from other input or settings. "
+                "Use a new --run-id."
             )
         log.info("Run %r is already published as %s; nothing to do", self.settings.run_id, version)
         return {"version": version, "published": False, "rows": self.feed.rows, "gates": []}
@@ -112,14 +115,18 @@ class _Run:
             return same_run
         gate = Gate("race", False, f"another run made {latest.current} current in the meantime")
         gates_so_far = [*report.get("gates", []), dataclasses.asdict(gate)]
-        raise RejectedError(f"Not published: {gate.detail}. Run again.", {**report, "version": None, "gates": gates_so_far})
+        raise RejectedError(
+            f"Not published: {gate.detail}. Run again.", {**report, "version": None, "gates": gates_so_far}
+        )
 
     def _last(self) -> Last | None:
         record = self.base.entry(self.base.current)
         if record is None:
             return None
         if record["kind"] != self.settings.job:
-            raise InputError(f"{self.store.root} holds {record['kind']} models. Give --job {record['kind']}, or another --store.")
+            raise InputError(
+                f"{self.store.root} holds {record['kind']} models. Give --job {record['kind']}, or another --store."
+            )
         folder = self.store.folder(record["id"])
         return Last(open_model(self.workspace.spark, folder), folder, record)
 
@@ -139,7 +146,12 @@ class _Run:
         if candidate.probe:
             candidate.probe.write(folder)
         (folder / MODEL_FILE).write(encode(model.document()))
-        record = {"id": self.version, "created": now().isoformat(), "run_id": settings.run_id, "parent": base.current}
+        record: dict[str, Any] = {
+            "id": self.version,
+            "created": now().isoformat(),
+            "run_id": settings.run_id,
+            "parent": base.current,
+        }
         record |= {"kind": model.kind, "forced": forced, "counts": self.feed.counts, "newest": self.feed.newest}
         record |= {"drift": report.get("drift"), "sweeps": len(report.get("sweeps", ())), **candidate.figures}
         runs = {**base.runs, **({settings.run_id: [self.version, self.fingerprint]} if settings.run_id else {})}
@@ -152,4 +164,10 @@ class _Run:
         if not self.store.append(commit):
             return self.overtaken(report)
         log.info("Published %s", folder)
-        return {**report, "version": self.version, "published": True, "path": str(folder), "pruned": tidy(self.store, commit)}
+        return {
+            **report,
+            "version": self.version,
+            "published": True,
+            "path": str(folder),
+            "pruned": tidy(self.store, commit),
+        }

@@ -36,7 +36,10 @@ def versions(spark: SparkSession, store: str | os.PathLike[str], rollback: str |
         if not place.append(commit):
             raise InputError("Another run changed the store in the meantime. Look at its versions, and try again.")
         log.info("Rolled back to %s", current)
-    listed = [{**entry, "path": str(place.folder(entry["id"])), "current": entry["id"] == current} for entry in commit.versions]
+    listed = [
+        {**entry, "path": str(place.folder(entry["id"])), "current": entry["id"] == current}
+        for entry in commit.versions
+    ]
     return {"current": str(place.folder(current)), "version": current, "versions": listed}
 
 
@@ -52,5 +55,7 @@ def tidy(store: Store, commit: Commit) -> list[str]:
     try:
         return store.sweep(commit)
     except (OSError, Py4JError) as error:
-        log.warning("The version is published, but old ones could not all be deleted; the next run will retry. %s", error)
+        log.warning(
+            "The version is published, but old ones could not all be deleted; the next run will retry. %s", error
+        )
         return []

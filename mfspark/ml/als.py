@@ -28,7 +28,12 @@ from mfspark.progress import log
 from mfspark.serving.predict import Scores, with_scores
 from mfspark.serving.recommend import Request, recommend
 
-_INT, _FLOAT, _TEXT, _SWITCH = TypeConverters.toInt, TypeConverters.toFloat, TypeConverters.toString, TypeConverters.toBoolean
+_INT, _FLOAT, _TEXT, _SWITCH = (
+    TypeConverters.toInt,
+    TypeConverters.toFloat,
+    TypeConverters.toString,
+    TypeConverters.toBoolean,
+)
 _UNUSED = "accepted for MLlib's sake; mfspark plans this itself"
 
 
@@ -142,7 +147,7 @@ class ALSModel(Model, _ModelParams, FittedStage):
         if "_narrow" not in vars(self):
             plain = self.model.factorization
             self._narrow = dataclasses.replace(plain, tables=tuple(map(_with_int_ids, plain.tables)))
-        return self._narrow  # type: ignore[no-any-return]
+        return self._narrow
 
     def _factors(self, role: int) -> DataFrame:
         frame = vectors(self._narrowed(), role).frame
@@ -160,7 +165,10 @@ class ALSModel(Model, _ModelParams, FittedStage):
         owner, lists = frame.schema
         # A subset's wider integers widen the lists' type, but only ids of the model's own type have a list.
         kind = spark_type(plain.id_type(USERS))
-        return _declared(frame.withColumn(owner.name, column(owner.name).cast(kind)), StructType([StructField(owner.name, kind, False), lists]))
+        return _declared(
+            frame.withColumn(owner.name, column(owner.name).cast(kind)),
+            StructType([StructField(owner.name, kind, False), lists]),
+        )
 
 
 def _with_int_ids(factors: Table) -> Table:

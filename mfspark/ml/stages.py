@@ -13,7 +13,7 @@ from mfspark.api.model import Model
 from mfspark.api.recommender import Recommender
 
 
-class Declared(Param):  # type: ignore[type-arg]
+class Declared(Param):
     """A param with its default. None means that it has none."""
 
     def __init__(self, convert: Callable[[Any], Any], default: Any, doc: str) -> None:
@@ -39,7 +39,7 @@ class Stage(Params):
         return self._set(**given)
 
 
-class FittedStage(Stage, MLWritable, MLReadable):  # type: ignore[type-arg]
+class FittedStage(Stage, MLWritable, MLReadable):
     """Saved as its params, beside an ordinary mfspark model in model/."""
 
     def __init__(self, model: Any = None, **given: Any) -> None:
@@ -59,7 +59,7 @@ class FittedStage(Stage, MLWritable, MLReadable):  # type: ignore[type-arg]
         return _Writer(self)
 
     @classmethod
-    def read(cls) -> MLReader:  # type: ignore[type-arg]
+    def read(cls) -> MLReader:
         return _Reader(cls)
 
 
@@ -73,7 +73,7 @@ class _Writer(MLWriter):
         DefaultParamsWriter.saveMetadata(self.stage, path, self.sc)
 
 
-class _Reader(MLReader):  # type: ignore[type-arg]
+class _Reader(MLReader):
     def __init__(self, kind: type[FittedStage]) -> None:
         super().__init__()
         self.kind = kind

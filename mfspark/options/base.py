@@ -55,7 +55,9 @@ def refuse_unknown(given: Iterable[str], *groups: type[Options]) -> None:
     known = [name for group in groups for name in group.names()]
     for name in given:
         if name not in known:
-            raise InputError(f"There is no option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}.")
+            raise InputError(
+                f"There is no option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}."
+            )
 
 
 def switch(given: Any) -> bool:

@@ -60,7 +60,12 @@ class Store(Options):
 
 @dataclass(frozen=True)
 class Rollback(Options):
-    rollback: str | bool | None = option(None, lambda given: given if isinstance(given, bool) else text(given), "make this version current; the one before by default", "[ID]")
+    rollback: str | bool | None = option(
+        None,
+        lambda given: given if isinstance(given, bool) else text(given),
+        "make this version current; the one before by default",
+        "[ID]",
+    )
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,13 @@ class Als(Options):
     count_reg: float | None = option(None, strength(), "a further ridge penalty for each rating of a row", "X")
     nonnegative: bool = option(False, switch, "keep every factor at 0 or above")
     alpha: float | str = option("auto", strength(auto=True), "implicit: the confidence of an average event", "auto|X")
+    count_weight: float | None = option(
+        None,
+        number("a share from 0 to 1", lambda value: 0 <= value <= 1),
+        "implicit: the share of confidence that follows an event's size "
+        "(default: 1 with --event-weights, else searched along with alpha, else 0.5)",
+        "SHARE",
+    )
     preset: str | None = option(None, one_of("mllib"), "use MLlib's loss exactly", "mllib")
     solver: str = option("cg", one_of("cg", "exact"), "a few warm steps a row, or its exact solution", "cg|exact")
     seed: int = option(0, seed, "seeds the start and the held-out rows", "N")

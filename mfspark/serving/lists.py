@@ -104,7 +104,9 @@ class Lister:
         own = self.factors.take(rows[stored])
         queries[stored, : objective.rank], biases[stored] = to_matrix(own["features"], objective.rank), own["bias"]
         if len(folded):
-            queries[folded, : objective.rank], biases[folded] = self.fold_in.solve(users.take(folded), histories.take(folded))
+            queries[folded, : objective.rank], biases[folded] = self.fold_in.solve(
+                users.take(folded), histories.take(folded)
+            )
 
         personal, others = np.flatnonzero(sources != POPULAR), np.flatnonzero(sources == POPULAR)
         found = self._best(self._by_score, queries[personal], histories.take(personal) if len(others) else histories)

@@ -1,5 +1,6 @@
 """Lining an input's ids up with a model's."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -31,19 +32,24 @@ def shared_type(model: Factorization, role: int, *columns: tuple[Table, str]) ->
 def reader_for(model: Factorization, table: Table, given: Reading) -> RatingsReader:
     """Read a table as the model's training table was read, with its ids in the model's types."""
     reader = RatingsReader.of(table, given, model.reading)
-    user_type, item_type = shared_type(model, USERS, (table, reader.user)), shared_type(model, ITEMS, (table, reader.item))
+    user_type, item_type = (
+        shared_type(model, USERS, (table, reader.user)),
+        shared_type(model, ITEMS, (table, reader.item)),
+    )
     return replace(reader, user_type=user_type, item_type=item_type)
 
 
 def _refuse_lost_spelling(factors: Table, name: str) -> None:
     """The number 7 converts to "7" without a hitch, and then never meets the model's "007"."""
 
-    def padded(batches):  # type: ignore[no-untyped-def]
+    def padded(batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
         for batch in batches:
-            yield from batch.column(0).filter(pc.match_substring_regex(batch.column(0), r"^(0\d+|\d+\.0+)$"))[:1].to_pylist()
+            yield from (
+                batch.column(0).filter(pc.match_substring_regex(batch.column(0), r"^(0\d+|\d+\.0+)$"))[:1].to_pylist()
+            )
 
     with Workspace(factors.spark) as workspace:
-        examples = [id_ for own in scan(workspace, factors, ["id"], padded).map(list).collect() for id_ in own]
+        examples = scan(workspace, factors, ["id"], padded).collect_all()
     if examples:
         raise InputError(
             f"Column {name!r} holds numbers, but the model's ids are text such as {examples[0]!r}, which no number "

@@ -80,7 +80,9 @@ def with_scores(
         for part in (slice(lo, lo + 2048) for lo in range(0, len(batch), 2048)):
             vectors = users.features.take(users.positions[part], 0), items.features.take(items.positions[part], 0)
             predicted[part] += np.einsum("nk,nk->n", *vectors)
-        scores = Scores(predicted.clip(*bounds), from_biases.clip(*bounds), (users.positions < 0) | (items.positions < 0))
+        scores = Scores(
+            predicted.clip(*bounds), from_biases.clip(*bounds), (users.positions < 0) | (items.positions < 0)
+        )
         return [pa.array(values, kind) for values, kind in zip(pick(scores), added.types, strict=True)]
 
     scored = joined.with_columns(added, score)

@@ -57,7 +57,9 @@ def recommend(model: Factorization, request: Request) -> tuple[Table, dict[str, 
         raise InputError("An L1 or non-negative model's scores don't split between history items. Drop --explain.")
     if request.history is None and (options.explain or options.refresh):
         raise InputError(f"--{'explain' if options.explain else 'refresh'} needs each user's ratings. Give --history.")
-    audience = None if request.users is None else (request.users, _id_column(model, USERS, request.users, request.reading))
+    audience = (
+        None if request.users is None else (request.users, _id_column(model, USERS, request.users, request.reading))
+    )
     with Workspace(model.tables[USERS].spark) as workspace:
         desk = open_desk(workspace, model, request, [audience] if audience else [], [])
         schema, rows = _schema(model, desk, request), _nested_rows if request.nested else _rows
@@ -68,9 +70,12 @@ def recommend(model: Factorization, request: Request) -> tuple[Table, dict[str, 
             return rows(lister, users, schema), lister.counts
 
         named = [desk.placement.by_id(audience[0], [audience[1]], desk.user_type)] if audience else []
-        table, notes = to_table(desk.listers.map(write, *named), schema)  # type: ignore[arg-type]
+        table, notes = to_table(desk.listers.map(write, *named), schema)
     counts = sum(notes, Counter[str]())
-    report = {"users": sum(counts[source] for source in SOURCES), "sources": {source: counts[source] for source in SOURCES}}
+    report = {
+        "users": sum(counts[source] for source in SOURCES),
+        "sources": {source: counts[source] for source in SOURCES},
+    }
     report |= {"recommendations": counts["rows"], "users_without_id": counts["missing_ids"]}
     if desk.history:
         report["history"] = {**desk.history.tally.rows, "unknown_items": counts["unknown_items"]}
@@ -158,7 +163,9 @@ def _rows(lister: Lister, users: Ids, schema: pa.Schema) -> Iterator[pa.Table]:
 def _nested_rows(lister: Lister, users: Ids, schema: pa.Schema) -> Iterator[pa.Table]:
     for listed in lister.lists(users):
         found = listed.found
-        entries = pa.StructArray.from_arrays([found.ids, pa.array(found.scores)], fields=list(schema.types[1].value_type))
+        entries = pa.StructArray.from_arrays(
+            [found.ids, pa.array(found.scores)], fields=list(schema.types[1].value_type)
+        )
         starts = starts_of(np.bincount(found.queries, minlength=len(listed.users))).astype(np.int32)
         rows = pa.table([listed.users.values, pa.ListArray.from_arrays(starts, entries)], schema.names)
         yield rows.filter(listed.sources != POPULAR)

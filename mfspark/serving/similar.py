@@ -44,7 +44,9 @@ def similar(model: Factorization, options: Similar, spread: Spread) -> tuple[Tab
             for part in stretches(len(ids), top):
                 selves = Excluded.selves(ids[part])
                 found = merged((catalogue.best(queries[part], top, selves) for catalogue in catalogues()), top)
-                yield pa.table([ids[part].take(found.queries), found.ids, found.ranks, found.scores.clip(-1, 1)], schema.names)
+                yield pa.table(
+                    [ids[part].take(found.queries), found.ids, found.ranks, found.scores.clip(-1, 1)], schema.names
+                )
 
         return rows(), {"listed": len(ids), "without_factors": len(own) - len(ids), "min_count": least}
 
@@ -53,7 +55,7 @@ def similar(model: Factorization, options: Similar, spread: Spread) -> tuple[Tab
         plan = plan_serving(size, workspace.resources, spread)
         placement = Placement(workspace, plan.blocks, plan.on_driver)
         own = placement.by_id(factors, factors.names, kind)
-        table, notes = to_table(own.map(neighbours, placement.to_all(factors, plan.routed_items)), schema)  # type: ignore[arg-type]
+        table, notes = to_table(own.map(neighbours, placement.to_all(factors, plan.routed_items)), schema)
     return table, {name: sum(note[name] for note in notes) for name in notes[0]} | {"min_count": notes[0]["min_count"]}
 
 
@@ -70,6 +72,8 @@ def _counts(rows: pa.Table) -> np.ndarray:
 
 def _least_count(slabs: Iterable[pa.Table], top: int) -> int:
     """_ENOUGH_RATINGS, or less if too few rows have that many to fill a list."""
-    tally = sum(np.bincount(np.minimum(_counts(slab), _ENOUGH_RATINGS), minlength=_ENOUGH_RATINGS + 1) for slab in slabs)
-    at_least = np.cumsum(tally[::-1])[::-1]  # type: ignore[index]
+    tally: Any = sum(
+        np.bincount(np.minimum(_counts(slab), _ENOUGH_RATINGS), minlength=_ENOUGH_RATINGS + 1) for slab in slabs
+    )
+    at_least = np.cumsum(tally[::-1])[::-1]
     return int(np.flatnonzero(at_least > top).max(initial=0))

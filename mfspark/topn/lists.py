@@ -64,7 +64,9 @@ class Candidates:
 
 
 class Lists:
-    def __init__(self, queries: int, top: int, candidates: Candidates, excluded: Excluded | None, dtype: np.dtype) -> None:
+    def __init__(
+        self, queries: int, top: int, candidates: Candidates, excluded: Excluded | None, dtype: np.dtype
+    ) -> None:
         self._candidates = candidates
         self._scores, self._labels = selection.empty_lists(queries, max(1, min(top, len(candidates.ids))), dtype)
         skipped = Compressed(np.zeros(queries + 1, np.int64), np.zeros(0, np.int32), np.zeros(0))
@@ -95,7 +97,9 @@ def merged(parts: Iterable[Found], top: int) -> Found:
     """The best of the lists that the same queries got from different candidates. There must be at least one part."""
     best = next(rest := iter(parts))
     for part in rest:
-        both = Found(np.r_[best.queries, part.queries], pa.concat_arrays([best.ids, part.ids]), np.r_[best.scores, part.scores])
+        both = Found(
+            np.r_[best.queries, part.queries], pa.concat_arrays([best.ids, part.ids]), np.r_[best.scores, part.scores]
+        )
         keys = [("queries", "ascending"), ("scores", "descending"), ("ids", "ascending")]
         both = both.take(pc.sort_indices(pa.table(both._asdict()), keys).to_numpy())
         best = both.take(np.flatnonzero(both.ranks <= top))

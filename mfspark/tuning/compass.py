@@ -4,6 +4,7 @@ It suits warm-started trials, since each point is next to the best so far, and i
 sampler does to learn a surface with one broad peak.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,19 +21,21 @@ class Axis(NamedTuple):
     high: float
 
 
-def maximise(score: Callable[[Point], float], axes: dict[str, Axis], spent: Callable[[], bool]) -> None:
-    """Call `score` on ever better points until the budget is `spent`."""
+def maximise(
+    score: Callable[[Point], float], axes: dict[str, Axis], spent: Callable[[], bool]
+) -> list[tuple[Point, float]]:
+    """Call `score` on ever better points until the budget is `spent`. Returns them all, with their scores."""
     point = {name: axis.start for name, axis in axes.items()}
-    steps, tried = {name: axis.step for name, axis in axes.items()}, [point]
-    best, fineness = score(point), 1.0
+    steps, best, fineness = {name: axis.step for name, axis in axes.items()}, score(point), 1.0
+    tried = [(point, best)]
 
     def advance(name: str, step: float) -> bool:
         nonlocal point, best
         moved = {**point, name: min(max(point[name] + step, axes[name].low), axes[name].high)}
-        if moved in tried or spent():
+        if spent() or any(moved == earlier for earlier, _ in tried):
             return False
-        tried.append(moved)
-        if (reached := score(moved)) <= best:
+        tried.append((moved, reached := score(moved)))
+        if reached <= best:
             return False
         point, best = moved, reached
         return True
@@ -46,3 +49,14 @@ def maximise(score: Callable[[Point], float], axes: dict[str, Axis], spent: Call
                 pass
         if point == before:
             fineness /= 2
+    return tried
+
+
+def middle_of_the_best(tried: list[tuple[Point, float]], noise: float) -> Point:
+    """Points within about `noise` of the best score are as likely to be the best, and their middle is safer."""
+    best = max(score for _, score in tried)
+    weights = [math.exp((score - best) / (noise * abs(best) or 1)) for _, score in tried]
+    return {
+        name: sum(w * point[name] for w, (point, _) in zip(weights, tried, strict=True)) / sum(weights)
+        for name in tried[0][0]
+    }

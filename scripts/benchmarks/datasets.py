@@ -1,4 +1,4 @@
-"""Public data sets as (user, item, rating) frames. None is stored in this repository; docs/benchmarks.md credits them."""
+"""Public data sets as (user, item, rating) frames. None is stored here; docs/benchmarks.md credits them."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def load(name: str, folder: Path) -> pd.DataFrame:
 def _read(name: str, folder: Path) -> pd.DataFrame:
     if name.startswith("movietweetings"):
         frame = pd.read_csv(folder / "movietweetings/ratings.dat", sep=":", header=None)[[0, 2, 4]]
-        return frame.assign(**{"event": 1})[[0, 2, "event"]] if name.endswith("events") else frame
+        return frame.assign(event=1)[[0, 2, "event"]] if name.endswith("events") else frame
     if name == "jester":
         return pd.read_parquet(folder / "jester/ratings.parquet")
     if name == "lastfm":

@@ -47,18 +47,20 @@ def isolated(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[s
 
 def watch(command: Sequence[Any], env: dict[str, str] | None = None) -> dict[str, float]:
     """Memory is the proportional set size of all the command's processes together, mapped files included."""
-    began, peak = time.perf_counter(), 0
+    began, peak, _ = time.perf_counter(), 0, psutil.cpu_percent()
     with tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(list(map(str, command)), env=os.environ | (env or {}), stdout=log, stderr=log)
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(own.memory_full_info().pss for own in [process, *process.children(recursive=True)]))
+                peak = max(
+                    peak, sum(own.memory_full_info().pss for own in [process, *process.children(recursive=True)])
+                )
             with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                process.wait(1)
+                process.wait(2)
         if process.returncode:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
-    return {"wall": time.perf_counter() - began, "peak_gb": peak / 1e9}
+    return {"wall": time.perf_counter() - began, "peak_gb": peak / 1e9, "busy": psutil.cpu_percent() / 100}
 
 
 def show(title: str, rows: list[dict[str, Any]]) -> None:

@@ -36,7 +36,11 @@ class Task:
     def rows(self, weights: str) -> pd.DataFrame:
         """Defaults get the counts as they are; grids get them tamed, as an expert would."""
         rating = self.train["rating"]
-        tamed = {"raw": rating, "log": np.log2(1 + rating.abs() / (rating.abs().median() or 1)), "binary": rating * 0 + 1}
+        tamed = {
+            "raw": rating,
+            "log": np.log2(1 + rating.abs() / (rating.abs().median() or 1)),
+            "binary": rating * 0 + 1,
+        }
         return self.train.assign(rating=tamed[weights].astype(np.float32))
 
     def frame(self, weights: str) -> DataFrame:
@@ -70,7 +74,9 @@ def implicit(task: Task, weights: str = "raw", **settings: Any) -> Factors:
 def irspack(task: Task, weights: str = "raw", **settings: Any) -> Factors:
     from irspack import IALSRecommender
 
-    model = IALSRecommender(scoring.matrix(task.rows(weights), task.shape), RANK, train_epochs=SWEEPS, **settings).learn()
+    model = IALSRecommender(
+        scoring.matrix(task.rows(weights), task.shape), RANK, train_epochs=SWEEPS, **settings
+    ).learn()
     return Factors(model.get_user_embedding(), model.get_item_embedding())
 
 
@@ -81,7 +87,9 @@ def cmfrec(task: Task, weights: str = "raw", **settings: Any) -> Factors:
         settings = {"lambda_": np.array([settings["bias_lambda"]] * 2 + [settings["lambda_"]] * 4, float)}
     model = (CMF if task.explicit else CMF_implicit)(RANK, niter=SWEEPS, use_float=True, verbose=False, **settings)
     model.fit(scoring.matrix(task.rows(weights), task.shape).tocoo())
-    biases = [np.nan_to_num(model.user_bias_), np.nan_to_num(model.item_bias_), model.glob_mean_] if task.explicit else []
+    biases = (
+        [np.nan_to_num(model.user_bias_), np.nan_to_num(model.item_bias_), model.glob_mean_] if task.explicit else []
+    )
     return Factors(np.nan_to_num(model.A_), np.nan_to_num(model.B_), *biases)
 
 
@@ -115,7 +123,10 @@ def _compare(spark: SparkSession, name: str, arguments: argparse.Namespace) -> d
     rows, explicit = datasets.load(name, arguments.data), name.partition(":")[0] in datasets.EXPLICIT
     held, shape = np.random.default_rng(0).random(len(rows)) < 0.2, (rows["user"].max() + 1, rows["item"].max() + 1)
     train, test = rows[~held], rows[held]
-    task, matrices = Task(spark, arguments.folder, train, shape, explicit), [scoring.matrix(own, shape) for own in (train, test)]
+    task, matrices = (
+        Task(spark, arguments.folder, train, shape, explicit),
+        [scoring.matrix(own, shape) for own in (train, test)],
+    )
 
     def score(factors: Factors) -> float:
         return scoring.rmse(factors, train, test) if explicit else scoring.ndcg(factors, *matrices)
