@@ -119,6 +119,19 @@ def test_every_layout_gives_one_result(spark, fit, route, standardize):
         )
 
 
+def test_the_routed_exchange_gives_the_same_components(fit, as_on_a_cluster):
+    rows = (
+        events(200, 150, groups=3)
+        .query("user % 4 > 0 or item < 50")
+        .assign(item=lambda own: own["item"] * (own["user"] % 2 + 1))
+    )
+    rows = pd.concat([rows, pd.DataFrame({"user": range(200), "item": 0, "rating": 1e6})])
+    matrix = dense(rows)[:, np.unique(rows["item"])]
+    _, _, scores, report = fit("pca", rows, rank=2, route="iterative", exchange="routed", blocks=2, residual=1e-6)
+    np.testing.assert_allclose(scores, PCA(2, svd_solver="full").fit_transform(matrix), atol=1e-3)
+    assert report["exchange"] == "routed"
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_huge_mean_and_a_constant_column_do_no_harm(fit, route):
     noise = np.random.default_rng(0).normal(size=(200, 5))

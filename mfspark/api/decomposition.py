@@ -179,7 +179,11 @@ def fit_source(source: Source, options: Svd, earlier: Model | None = None) -> De
         raise InputError(f"The signs of a decomposition can't follow {earlier!r}.")
     settings = dataclasses.asdict(options)
     components, rows, report = decompose(
-        source.matrix, Pca(**settings), isinstance(options, Pca), earlier.components if earlier else None
+        source.matrix,
+        Pca(**settings),
+        isinstance(options, Pca),
+        source.exchange,
+        earlier.components if earlier else None,
     )
     shape, explained = "{:,} × {:,}".format(*report["shape"]), f"{report['explained_variance_ratio']:.1%}"
     log.info(

@@ -51,7 +51,7 @@ def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
         return list(pq.read_table(folder / name, filters=[(column, "==", value)]).to_pylist())
 
     folder.mkdir(parents=True, exist_ok=True)
-    pq.write_table(ratings := _bookshop(), folder / "ratings.parquet")
+    pq.write_table(ratings := bookshop(), folder / "ratings.parquet")
     print(f"A generated bookshop: {len(ratings):,} ratings by {_READERS:,} readers.")
     job("1. Train on four fifths, with no settings to choose", "split --input ./ratings.parquet --output ./parts")
     fit = job("", "als --input ./parts/train --output ./model")
@@ -85,7 +85,7 @@ def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
     return {"metrics": quality["metrics"], "baseline": quality["baseline"]}
 
 
-def _bookshop() -> pa.Table:
+def bookshop() -> pa.Table:
     """Readers pick, and like, the books of their favourite shelves."""
     rng = np.random.default_rng(0)
     books = [

@@ -86,18 +86,3 @@ def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
 
     upper = np.triu(matrix.chunks.map(partial, matrix.chunks.share(centring)).reduce(np.add, 8 * width**2))
     return upper + np.triu(upper, 1).T - matrix.rows * np.outer(centring.leftover, centring.leftover)
-
-
-def gram_times(matrix: Matrix, centring: Centring, vectors: np.ndarray) -> np.ndarray:
-    """MᵀM times a (columns, k) matrix, in one pass. The long side's products never leave their blocks."""
-
-    def partial(chunks: list[Chunk], given: tuple[Centring, np.ndarray]) -> np.ndarray:
-        own, vectors = given
-        total = np.zeros(vectors.shape)
-        for tile in (tile for chunk in chunks for tile in own.tiles(chunk.data)):
-            total += tile.T @ (tile @ vectors)
-        return total
-
-    shared = matrix.chunks.share((centring, np.ascontiguousarray(vectors)))
-    total = matrix.chunks.map(partial, shared).reduce(np.add, vectors.nbytes)
-    return total - np.outer(matrix.rows * centring.leftover, centring.leftover @ vectors)

@@ -56,7 +56,7 @@ class Components:
 
 
 def decompose(
-    matrix: Matrix, options: Pca, centred: bool, earlier: Components | None = None
+    matrix: Matrix, options: Pca, centred: bool, exchange: str, earlier: Components | None = None
 ) -> tuple[Components, Table | None, dict[str, Any]]:
     """The components, the rows' table (scores if `centred`, else U), and the report. Signs follow `earlier`."""
     shape = f"{matrix.rows:,} × {matrix.columns:,}"
@@ -65,7 +65,7 @@ def decompose(
     if (options.rank or 0) > (most := min(matrix.rows, matrix.columns)):
         raise InputError(f"--rank {options.rank} is more than a {shape} matrix has. Give at most {most}.")
     centring = Centring.of(matrix, centred, options.standardize)
-    found = top_directions(matrix, centring, options, centred)
+    found = top_directions(matrix, centring, options, centred, exchange)
     rough = _denoised(np.sqrt(found.squares))
 
     # B = MV/Σ is orthonormal only to ε(σ₁/σₖ)². With B = QR, the SVD of RΣ corrects U, Σ and V to ε.

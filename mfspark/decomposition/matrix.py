@@ -97,6 +97,7 @@ class Source(NamedTuple):
     """How the table was read, for `transform` to repeat."""
     rows: dict[str, Any]
     newest: int | None
+    exchange: str
 
 
 def read_matrix(
@@ -123,7 +124,13 @@ def read_matrix(
             "missing": layout.missing,
             "reading": {name: getattr(found, name) for name in Reading.names()},
         }
-        return Source(_cached(chunks, ratings.user_type, ids), described, scanned.tally.rows, scanned.tally.newest)
+        return Source(
+            _cached(chunks, ratings.user_type, ids),
+            described,
+            scanned.tally.rows,
+            scanned.tally.newest,
+            spread.exchange,
+        )
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
         for batch in rebatched(batches, _CHUNK_BYTES):
@@ -138,7 +145,11 @@ def read_matrix(
     matrix = _cached(scan(workspace, table, reader.columns, read), id_type, pa.array(reader.numeric) or None)
     described = {"missing": layout.missing, "features_col": reader.features, "columns": list(reader.numeric)}
     return Source(
-        matrix, described, {"read": matrix.rows + dropped.total(), "used": matrix.rows, "dropped": dropped}, newest
+        matrix,
+        described,
+        {"read": matrix.rows + dropped.total(), "used": matrix.rows, "dropped": dropped},
+        newest,
+        spread.exchange,
     )
 
 

@@ -1,6 +1,5 @@
 """Three ways to the top right singular vectors of M, chosen by its shape."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from mfspark.blocks.resources import machine_memory
-from mfspark.decomposition.centring import Centring, gram_matrix, gram_times
-from mfspark.decomposition.iterative import driver_bytes, top_eigenpairs
+from mfspark.decomposition.centring import Centring, gram_matrix
+from mfspark.decomposition.iterative import combined, inner, top_eigenpairs, working_bytes
 from mfspark.decomposition.matrix import Chunk, Matrix
+from mfspark.decomposition.products import Broadcast, Product, Routed
 from mfspark.errors import InputError
 from mfspark.options.decomposition import Svd
 
@@ -35,10 +35,10 @@ class Directions:
     account: dict[str, Any] = field(default_factory=dict)
 
 
-def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bool) -> Directions:
+def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bool, exchange: str) -> Directions:
     route = _choose(matrix, options)
     if route == "iterative":
-        return _iterate(matrix, centring, options, centred)
+        return _iterate(matrix, centring, options, centred, exchange)
     if route == "columns":
         return _solve(gram_matrix(matrix, centring), options, min(matrix.rows, matrix.columns), "columns")
     flipped = matrix.transposed(centring.adjusted)
@@ -82,27 +82,37 @@ def _solve(gram: np.ndarray, options: Svd, most: int, route: str) -> Directions:
     return Directions(squares, vectors, total, float(linalg.norm(gram.ravel())), {"route": route})
 
 
-def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool) -> Directions:
+def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool, exchange: str) -> Directions:
     moments, most = matrix.moments, min(matrix.rows, matrix.columns)
     total = float(np.sum((moments.scatter + (not centred) * matrix.rows * moments.mean**2) / centring.scale**2))
-    multiply, count, passes = functools.partial(gram_times, matrix, centring), options.rank or min(16, most), 0
+    count, passes = options.rank or min(16, most), 0
     while True:
-        if (needed := driver_bytes(matrix.columns, count)) > machine_memory() * 0.6:
-            raise InputError(
-                f"{count} components of {matrix.columns:,} columns need {needed >> 20:,} MB in the driver's Python. "
-                "Ask for fewer, make the shorter side the columns, or use a larger driver."
-            )
-        pairs = top_eigenpairs(multiply, matrix.columns, count, options.residual, options.max_passes)
+        product = _product(matrix, centring, count, exchange)
+        pairs = top_eigenpairs(product, matrix.columns, count, options.residual, options.max_passes)
         passes += pairs.passes
         if enough := options.rank or _enough(pairs.values, total, options) or (count == most and most):
             break
         count = min(2 * count, most)
-    squares, vectors = np.maximum(pairs.values[:enough], 0), pairs.vectors[:, :enough]
-    # E‖Gz‖² = ‖G‖² for random signs z; off the kept directions, that is the part of G that they miss.
-    probes = np.random.default_rng(0).choice([-1.0, 1.0], (matrix.columns, _PROBES))
-    missed = multiply(probes - vectors @ (vectors.T @ probes))
-    account = {"route": "iterative", "passes": passes, "residual": pairs.residual, "similarity_error_is_estimate": True}
-    return Directions(squares, vectors, total, float(linalg.norm(missed.ravel()) / _PROBES**0.5), account)
+    kept = combined(np.eye(count)[:enough], [pairs.vectors])
+    # E‖Gz‖² = ‖G‖² for unit noise z; off the kept directions, that is the part of G that they miss.
+    probes = product.noise(_PROBES, 1)
+    missed = product.times(combined(np.hstack([np.eye(_PROBES), -inner(probes, [kept])]), [probes, kept]))
+    error = float(np.sqrt(np.trace(inner(missed, [missed])) / _PROBES))
+    account: dict[str, Any] = {"route": "iterative", "exchange": type(product).__name__.lower(), "passes": passes}
+    account |= {"residual": pairs.residual, "similarity_error_is_estimate": True}
+    vectors = np.hstack(kept.map(lambda own: [own]).reduce(list.__add__, 8 * matrix.columns * enough)).T
+    return Directions(np.maximum(pairs.values[:enough], 0), vectors, total, error, account)
+
+
+def _product(matrix: Matrix, centring: Centring, count: int, exchange: str) -> Product:
+    resources, loadings = matrix.chunks.workspace.resources, 8 * matrix.columns * count
+    if 3 * loadings > min(resources.task_memory, machine_memory() // 2):
+        raise InputError(
+            f"{count} components of {matrix.columns:,} columns take {loadings >> 20:,} MB, and the driver and each "
+            f"task need room for three copies. Ask for fewer, or raise {resources.memory_setting}."
+        )
+    too_large = loadings > resources.broadcast_limit or working_bytes(matrix.columns, count) > machine_memory() // 4
+    return (Routed if exchange == "routed" or (exchange == "auto" and too_large) else Broadcast)(matrix, centring)
 
 
 def _enough(squares: np.ndarray, total: float, options: Svd) -> int:

@@ -1,0 +1,102 @@
+"""MᵀM times a few long vectors, under either exchange. The rows' side of the product never leaves its blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from scipy import sparse
+
+from mfspark.blocks.shards import Shards
+from mfspark.decomposition.centring import Centring
+from mfspark.decomposition.matrix import Chunk, Matrix
+from mfspark.io.matrices import Data
+from mfspark.kernels import hashing
+
+Vectors = Shards[np.ndarray]
+"""Vectors with an entry for each column, as rows, cut into one slab of columns for each shard."""
+
+
+class Product(ABC):
+    def __init__(self, matrix: Matrix, centring: Centring, slabs: Shards[object]) -> None:
+        edges = np.linspace(0, matrix.columns, slabs.count + 1).astype(int)
+        self.edges, self.rows = edges, matrix.rows
+        self.slabs = slabs.map(lambda _, index: np.arange(edges[index], edges[index + 1]), slabs.index)
+        self._leftover = self.slabs.map(lambda own, all: all[own], slabs.share(centring.leftover))
+
+    def noise(self, count: int, seed: int) -> Vectors:
+        return self.slabs.map(lambda own: hashing.noise(hashing.mix(own), count, seed).T.astype(float)).keep(final=True)
+
+    def times(self, vectors: Vectors) -> Vectors:
+        along = self.rows * vectors.map(np.matmul, self._leftover).reduce(np.add, 1 << 16)
+        products = self._uncentred(vectors).map(lambda own, leftover: own - np.outer(along, leftover), self._leftover)
+        return products.keep(final=True)
+
+    @abstractmethod
+    def _uncentred(self, vectors: Vectors) -> Vectors:
+        """CᵀC times the vectors; see `Centring`."""
+
+
+class Broadcast(Product):
+    """The vectors are on the driver, and every task gets them whole."""
+
+    def __init__(self, matrix: Matrix, centring: Centring) -> None:
+        workspace = matrix.chunks.workspace
+        super().__init__(matrix, centring, Shards.on_driver(workspace, [None] * workspace.driver_threads))
+        self._chunks, self._centring = matrix.chunks, matrix.chunks.share(centring)
+
+    def _uncentred(self, vectors: Vectors) -> Vectors:
+        def partial(chunks: list[Chunk], centring: Centring, columns: np.ndarray) -> np.ndarray:
+            return _summed((tile for chunk in chunks for tile in centring.tiles(chunk.data)), columns)
+
+        columns = np.ascontiguousarray(np.hstack(vectors.collect()).T)
+        total = self._chunks.map(partial, self._centring, self._chunks.share(columns)).reduce(np.add, columns.nbytes)
+        return Shards.on_driver(vectors.workspace, [part.T for part in np.split(total, self.edges[1:-1])])
+
+
+class Routed(Product):
+    """The vectors stay in their slabs, and a block of rows is sent only the entries of the columns that it uses."""
+
+    def __init__(self, matrix: Matrix, centring: Centring) -> None:
+        chunks, count = matrix.chunks, matrix.chunks.count
+        # Shuffled to where they are, since only what comes from a shuffle can be zipped.
+        placed = chunks.map(_narrowed, chunks.share(centring), chunks.index).shuffle(count).keep_each()
+        edges = np.linspace(0, matrix.columns, count + 1).astype(int)
+
+        def wanted(own: list[Data]) -> Iterator[tuple[int, np.ndarray]]:
+            for slab, columns in enumerate(np.split(own[0], np.searchsorted(own[0], edges[1:-1]))):
+                yield slab, columns - edges[slab]
+
+        self._blocks, self._routes = placed, placed.map(wanted).shuffle(count).keep()
+        super().__init__(matrix, centring, self._routes)
+
+    def _uncentred(self, vectors: Vectors) -> Vectors:
+        def send(own: np.ndarray, routes: list[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+            return ((block, own.T[columns]) for block, columns in enumerate(routes))
+
+        def multiply(parts: list[np.ndarray], block: list[Data]) -> Iterable[tuple[int, np.ndarray]]:
+            return enumerate(np.split(_summed(block[1:], np.vstack(parts)), np.cumsum(list(map(len, parts)))[:-1]))
+
+        def gather(parts: list[np.ndarray], routes: list[np.ndarray], slab: np.ndarray) -> np.ndarray:
+            total = np.zeros((len(slab), parts[0].shape[1]))
+            for part, columns in zip(parts, routes, strict=True):
+                total[columns] += part
+            return total.T
+
+        delivered = vectors.map(send, self._routes).shuffle(vectors.count)
+        return delivered.map(multiply, self._blocks).shuffle(vectors.count).map(gather, self._routes, self.slabs)
+
+
+def _narrowed(chunks: list[Chunk], centring: Centring, index: int) -> Iterator[tuple[int, Data]]:
+    """The columns that a block uses, and then its rows of C over those columns alone."""
+    used = centring.shift != 0
+    for chunk in chunks:
+        used[chunk.data.indices if sparse.issparse(chunk.data) else slice(None)] = True
+    yield index, np.flatnonzero(used)
+    yield from ((index, centring.adjusted(chunk.data)[:, used]) for chunk in chunks)
+
+
+def _summed(tiles: Iterable[Data], columns: np.ndarray) -> np.ndarray:
+    total = np.zeros(columns.shape)
+    for tile in tiles:
+        total += tile.T @ (tile @ columns)
+    return total
