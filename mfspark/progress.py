@@ -1,10 +1,24 @@
 """Telling the user how a run is going: a bar on a terminal, plain lines elsewhere."""
 
 import logging
+import re
 import sys
 import time
 
 log = logging.getLogger("mfspark")
+
+
+def without_passwords(text: str) -> str:
+    """Hide user:password in URLs. A password may hold a slash, but host:8020/ is a port."""
+    return re.sub(r"(?<=://)[^/\s:@]+:(?!\d+/)[^\s@]+@", "***@", text)
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_passwords(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_mask)
 
 _BAR_WIDTH = 24
 

@@ -71,6 +71,23 @@ def test_nothing_grows_from_sweep_to_sweep(spark, request, monkeypatch, way, clu
     assert (np.array(seen[-1]) <= seen[2]).all()
 
 
+def test_a_fit_starts_again_when_every_copy_of_its_factors_is_lost(spark, monkeypatch, caplog):
+    sweep, calls = sweeps.sweep, []
+
+    def losing(*arguments):
+        state = sweep(*arguments)
+        calls.append(state.loss)
+        if len(calls) == 1:
+            for rdd in state.estimates[0].factors.rows.sources.values():
+                rdd._jrdd.unpersist(True)
+        return state
+
+    monkeypatch.setattr(sweeps, "sweep", losing)
+    model = mfspark.fit_als(spark.createDataFrame(planted()[0]), rank=2, reg=1, exchange="routed", max_iter=2, tol=0)
+    assert "starting again" in caplog.text
+    assert calls == [calls[0], *(sweep["loss"] for sweep in model.report["sweeps"])] and calls[0] == calls[1]
+
+
 def test_what_a_task_cannot_hold_goes_to_disk(monkeypatch):
     monkeypatch.setattr(tasks, "IN_MEMORY_BYTES", 100)
     monkeypatch.setattr(exchange, "IN_MEMORY_BYTES", 100)

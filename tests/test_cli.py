@@ -13,6 +13,7 @@ import mfspark
 from mfspark import InputError
 from mfspark.cli.catalog import JOBS
 from mfspark.cli.parsing import parse
+from mfspark.progress import log
 from support import Saved, planted, write
 
 ROOT = Path(__file__).parents[1]
@@ -61,9 +62,18 @@ def test_the_command_line_wins_over_the_config(job, tmp_path):
     (config := tmp_path / "als.toml").write_text(f'input = "{source}"\nrank = 2\nmax-iter = 3\ntol = 0\n')
     report = job("als", config=config, rank=5, output=tmp_path / "model")
     assert (report["rank"], len(report["sweeps"])) == (5, 3)
-    config.write_text("rnak = 2")
+    config.write_text('master = "local[1]"\nconf = ["a=1", "b=2"]')
+    command = parse(["als", "--config", config, "--conf", "b=3"])
+    assert (command.master, command.conf) == ("local[1]", {"a": "1", "b": "3"})
+    config.write_text(f'rnak = 2\nreport = "{tmp_path}/run.json"')
     with pytest.raises(InputError, match=r"unknown key 'rnak'\. Did you mean rank"):
         job("als", config=config)
+    assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"
+
+
+def test_passwords_are_masked_in_the_log_but_ports_are_not(caplog):
+    log.warning("Wrote %s and %s", "ftp://me:secret@host/m", "hdfs://node:8020/user/me@example.com")
+    assert caplog.messages == ["Wrote ftp://***@host/m and hdfs://node:8020/user/me@example.com"]
 
 
 @pytest.mark.parametrize("config", (ROOT / "conf").glob("*.toml"), ids=lambda path: path.name)

@@ -154,13 +154,14 @@ def test_surplus_components_are_zero_even_when_whitened(fit, transform, route):
 
 @pytest.mark.parametrize("shape", [(400, 12), (12, 1500)])
 @pytest.mark.parametrize("values", [np.logspace(0, -6, 12), [5, 5, 5, 1, *[0] * 8]])
-def test_u_and_v_are_orthonormal_over_six_orders_of_magnitude(fit, shape, values):
+def test_u_and_v_are_orthonormal_over_six_orders_of_magnitude(fit, transform, shape, values):
     matrix = with_spectrum(*shape, values)
     found, v, u, _ = fit("svd", matrix, rank=12)
     for side in u, v:
         np.testing.assert_allclose(side.T @ side, np.eye(12), atol=1e-10)
     np.testing.assert_allclose(found, values, rtol=1e-8)
     np.testing.assert_allclose(u * found @ v.T, matrix, atol=1e-9)
+    np.testing.assert_allclose(stacked(transform(u, inverse=True), "reconstruction"), matrix, atol=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(5))

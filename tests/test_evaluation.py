@@ -29,7 +29,7 @@ def model(job, tmp_path):
                 "count": range(len(ids)),
             }
         )
-        write(factors, tmp_path / "model" / f"{side}_factors/part-00000.parquet")
+        write(factors, next((tmp_path / "model" / f"{side}_factors").iterdir()))
     assert json.loads((tmp_path / "model/model.json").read_text())["offset"] == 3
     return tmp_path / "model"
 

@@ -39,6 +39,7 @@ def ratings_in(spark, path, **dialect):
         ("My export\n\nuser,item,rating\n1,007,4.5\n\n2,7,0\n,,\n30,#b,3\n", {}),
         ("My export,,\nuser, item, rating\n1.0, 007, 4.5\n2.0, 7, 0\n30.0, #b, 3\n", {}),
         ("item,user,rating\n007,1,4.5\n7,2,0\n#b,30,3\n", {}),
+        ("user,item,rating\n1,007,4.5\n2,7,0\n30,#b,3\n(3 rows)\n", {}),
         ("1|007|4.5\n2|7|0\n30|#b|3\n", {}),
         ("1::007::4.5::99\n2::7::0::99\n30::#b::3::99\n", {"sep": "::"}),
         ("1 007 4.5\n2 7 0\n30 #b 3\n", {"sep": " "}),
@@ -61,6 +62,8 @@ def test_text_as_people_save_it(spark, tmp_path, text, dialect):
         (b"user,item,rating\n\xe9,2,3\n", "--encoding"),
         (b"who,what,rating\n1,2,3\n", "--user-col from: who, what, rating"),
         (b"userId,customer,item,rating\n1,1,2,3\n", "Several columns could be the user"),
+        (b"user,item,rating\n1,2,3\n2,2,4\nTotal,,7\n", "ends with a 'Total' row"),
+        (b"1,10,,964982703\n2,11,,964982704\n", "2 missing rating"),
         (b"PAR1 and then nothing", "not a whole Parquet file"),
     ],
 )
@@ -69,6 +72,25 @@ def test_bad_text_names_its_cause(job, tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         job("als", input=tmp_path / "in", output=tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"), [("ann\nbob\n", ["ann", "bob"]), ("userId\nann\n", ["ann"]), ("who\n5\n", [5])]
+)
+def test_a_list_of_ids_keeps_its_first(spark, tmp_path, text, ids):
+    (tmp_path / "ids.txt").write_text(text)
+    with Workspace(spark) as workspace:
+        assert (
+            fetch(workspace, open_table(spark, str(tmp_path / "ids.txt"), Text(), list_only=True))[0].to_pylist() == ids
+        )
+
+
+def test_a_csv_from_pandas_keeps_its_booleans_and_its_index_out_of_the_matrix(job, tmp_path):
+    pd.DataFrame({"a": [1, 2, 4], "b": [0.5, 0.1, 9], "is_bot": [False, False, True]}).to_csv(tmp_path / "in.csv")
+    report = job(
+        "pca", input=tmp_path / "in.csv", exclude="is_bot", where="NOT is_bot", rank=1, output=tmp_path / "model"
+    )
+    assert report["shape"] == [2, 2]
 
 
 def test_both_readers_give_the_same_rows_for_awkward_parquet(spark, tmp_path):
@@ -178,6 +200,7 @@ def test_a_window_of_weighted_events(job, tmp_path, spelling):
     [
         ({"event_col": "type", "event_weights": "view=1"}, "event type 'buy'"),
         ({"time_col": "day", "window": "3d"}, "day-first or month-first"),
+        ({"time_col": "serial", "window": "3d"}, "spreadsheet's days"),
         ({"rating_col": "type"}, "not a plain number"),
         ({"rating_col": "ratng"}, "Did you mean rating"),
         ({"user_col": "item"}, "both the user and the item"),
@@ -197,6 +220,7 @@ def test_bad_input_names_its_cause(job, tmp_path, options, message):
         "type": ["view", "buy"],
         "day": ["01/02/2026"] * 2,
         "tags": [[1], [2]],
+        "serial": [46082, 46090],
     }
     with pytest.raises(InputError, match=message):
         job("als", **{"input": write(rows, tmp_path / "in.parquet"), "output": tmp_path / "model", **options})

@@ -97,7 +97,7 @@ def test_quality_is_within_half_a_percent_over_several_seeds(spark, settings):
         model = module.ALS(rank=4, seed=seed, **settings).setNumBlocks(1).fit(frame)
         return np.sqrt(np.mean((scores(model)[test["user"], test["item"]] - target) ** 2))
 
-    theirs, ours = (np.mean([error(module, seed) for seed in range(3)]) for module in (recommendation, ml))
+    theirs, ours = (np.mean([error(module, seed) for seed in range(5)]) for module in (recommendation, ml))
     assert ours == pytest.approx(theirs, rel=0.005)
 
 

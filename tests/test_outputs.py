@@ -9,6 +9,8 @@ from crashes import Crash, crashing_at
 
 import mfspark
 from mfspark import InputError
+from mfspark.io.locations import locate
+from mfspark.io.outputs import replacing
 from support import Saved, planted, write
 
 
@@ -27,6 +29,7 @@ def test_an_output_is_replaced_only_when_asked_and_only_if_it_is_ours(als, tmp_p
         als()
     als(overwrite=True, rank=3)
     assert Saved.at(tmp_path / "model").X.shape[1] == 3
+    assert (tmp_path / "model/run.json").exists()
     (tmp_path / "model/notes.txt").write_text("mine")
     with pytest.raises(InputError, match=r"notes\.txt"):
         als(overwrite=True)
@@ -62,6 +65,32 @@ def test_a_crash_at_any_step_of_an_overwrite_leaves_a_whole_model(spark, als, tm
         new.save(target, overwrite=True)
         np.testing.assert_array_equal(Saved.at(target).X, Saved.at(tmp_path / "new").X)
     assert ranks == sorted(ranks) and set(ranks) == {2, 3}
+
+
+def test_a_crash_loses_nothing_where_folders_move_file_by_file(spark, als, tmp_path, mount):
+    als(rank=2, output=tmp_path / "old")
+    als(rank=3, output=tmp_path / "new")
+    new, ranks = mfspark.load(spark, tmp_path / "new"), []
+    for step in range(100):
+        shutil.copytree(tmp_path / "old", mount / f"crash-{step}/model")
+        target = f"viewfs://tests/data/crash-{step}/model"
+        try:
+            with crashing_at(step):
+                new.save(target, overwrite=True)
+            break
+        except Crash:
+            with pytest.raises(ZeroDivisionError), replacing(locate(spark, target), overwrite=True):
+                _ = 1 / 0  # The next writer recovers first, even if it then fails.
+            ranks.append(mfspark.load(spark, target).rank)
+    assert ranks == sorted(ranks) and set(ranks) == {2, 3}
+
+
+def test_a_reader_of_a_replaced_model_fails_and_never_mixes_the_two(spark, als, tmp_path):
+    als()
+    stale = mfspark.load(spark, tmp_path / "model")
+    als(overwrite=True, seed=1)
+    with pytest.raises(InputError, match="Can't read"):
+        stale.similar()
 
 
 @pytest.mark.parametrize(

@@ -218,6 +218,19 @@ def test_bad_requests_are_refused(models, recommend, name, options, message):
         recommend(models[name][0], **options)
 
 
+def test_an_empty_history_is_no_error(spark, models):
+    folder, rows = models["implicit"]
+    assert mfspark.load(spark, folder).recommend(spark.createDataFrame(rows).limit(0), top=1).count() == 300
+
+
+@pytest.mark.parametrize("exchange", ["auto", "routed"])
+def test_whole_doubles_meet_text_ids(spark, exchange):
+    rows = spark.createDataFrame([("7", "a", 1.0), ("8", "b", 2.0)], "user string, item string, rating double")
+    pairs = spark.createDataFrame([(7.0, "a"), (float("nan"), "a")], "user double, item string")
+    predicted = mfspark.fit_als(rows, rank=1, max_iter=1).predict(pairs, exchange=exchange).orderBy("user")
+    assert [row["cold"] for row in predicted.collect()] == [False, True]
+
+
 def test_numbers_dont_silently_miss_padded_text_ids(spark):
     rows = spark.createDataFrame([("007", "a", 1.0), ("8", "b", 2.0)], "user string, item string, rating double")
     with pytest.raises(InputError, match="'007'"):

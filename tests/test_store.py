@@ -31,7 +31,7 @@ def retrain(job, store, tmp_path):
 
 
 def folders(spark, store):
-    return list((locate(spark, store) / "versions").children())
+    return sorted({name.partition("/")[0] for name in (locate(spark, store) / "versions").files()})
 
 
 def test_versions_roll_back_and_are_pruned(spark, job, store, retrain, tmp_path):

@@ -16,7 +16,7 @@ from mfspark.als.sums import Sums, gram_of
 from mfspark.als.sweeps import State
 from mfspark.als.training import Training
 from mfspark.blocks.cells import Block
-from mfspark.blocks.grid import ITEMS, USERS, Grid
+from mfspark.blocks.grid import ITEMS, USERS, Grid, Side
 from mfspark.blocks.tables import to_table
 from mfspark.errors import InputError
 from mfspark.io.arrays import whole
@@ -87,20 +87,25 @@ class _Moments:
     second: np.ndarray
     finite: bool
 
+    def __add__(self, other: "_Moments") -> "_Moments":
+        sums = self.weight + other.weight, self.first + other.first, self.second + other.second
+        return _Moments(*sums, self.finite and other.finite)
+
 
 def publish(training: Training, grid: Grid, state: State, coding: Coding | None = None) -> Factorization:
     objective, values = state.objective, training.tally.values
     coding = coding or Coding(objective)
-    (users, user_moments), (items, item_moments) = (_table(grid, role, state, coding) for role in (USERS, ITEMS))
+    user_moments, item_moments = (_moments(side, state.estimates[side.role], coding) for side in grid.sides)
     if not (user_moments.finite and item_moments.finite):
         raise InputError("The fit gave factors that are not finite. Rescale the ratings, or raise --reg.")
     # Biases already stand for the average user and item; without them the average row has to.
     typical_user, typical_item = (
-        own.first / own.weight * (not objective.has_biases) for own in (user_moments, item_moments)
+        own.first / max(own.weight, 1) * (not objective.has_biases) for own in (user_moments, item_moments)
     )
     strengths = np.sqrt(np.abs(np.linalg.eigvals(user_moments.second @ item_moments.second)))
-    strengths /= np.sqrt(user_moments.weight * item_moments.weight) * objective.scale
+    strengths /= max(user_moments.weight, 1) * objective.scale
     least = _NEGLIGIBLE if objective.feedback == "explicit" else max(1e-6, 1e-3 * strengths.max())
+    users, items = (_table(side, state.estimates[side.role], coding) for side in grid.sides)
     return Factorization(
         coding,
         (users, items),
@@ -112,20 +117,28 @@ def publish(training: Training, grid: Grid, state: State, coding: Coding | None 
     )
 
 
-def _table(grid: Grid, role: int, state: State, coding: Coding) -> tuple[Table, _Moments]:
-    side = grid.sides[role]
+def _moments(side: Side, estimate: Estimate, coding: Coding) -> _Moments:
+    role, rank = side.role, coding.objective.rank
 
-    def rows(block: Block, X: np.ndarray) -> tuple[Iterator[pa.Table], _Moments]:
-        counts = ratings_of(block, coding.objective).counts
-        parts = [slice(lo, lo + _ROWS_A_BATCH) for lo in range(0, len(X), _ROWS_A_BATCH)]
-        first, second = np.zeros(coding.objective.rank), np.zeros((coding.objective.rank,) * 2)
-        for part in parts:
+    def measure(block: Block, X: np.ndarray) -> _Moments:
+        counts, first, second = ratings_of(block, coding.objective).counts, np.zeros(rank), np.zeros((rank, rank))
+        for part in _batches(X):
             features = coding.published(role, X[part])[0]
             first, second = first + counts[part] @ features, second + gram_of(features, counts[part])
-        ids = block.ids.values
-        tables = (coding.to_rows(role, ids[part], X[part], counts[part]) for part in parts)
-        return tables, _Moments(counts.sum(), first, second, bool(np.isfinite(X).all() and np.isfinite(second).all()))
+        return _Moments(counts.sum(), first, second, bool(np.isfinite(X).all() and np.isfinite(second).all()))
 
-    table, notes = to_table(side.blocks.map(rows, state.estimates[role].rows), coding.schema(side.id_type))
-    weight, first, second = (np.sum([getattr(own, name) for own in notes], 0) for name in ("weight", "first", "second"))
-    return table, _Moments(max(weight, 1), first, second, all(note.finite for note in notes))
+    return side.blocks.map(measure, estimate.rows).reduce(_Moments.__add__, 8 * rank * (rank + 1))
+
+
+def _table(side: Side, estimate: Estimate, coding: Coding) -> Table:
+    role = side.role
+
+    def rows(block: Block, X: np.ndarray) -> tuple[Iterator[pa.Table], None]:
+        ids, counts = block.ids.values, ratings_of(block, coding.objective).counts
+        return (coding.to_rows(role, ids[part], X[part], counts[part]) for part in _batches(X)), None
+
+    return to_table(side.blocks.map(rows, estimate.rows), coding.schema(side.id_type))[0]
+
+
+def _batches(X: np.ndarray) -> list[slice]:
+    return [slice(lo, lo + _ROWS_A_BATCH) for lo in range(0, len(X), _ROWS_A_BATCH)]

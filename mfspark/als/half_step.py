@@ -60,7 +60,8 @@ class HalfStep:
             return direct.solve_exactly(ratings, X, curvatures, system, work, direct.dense_workspace(system))
         # Only explicit systems with a given ridge can be too ill-conditioned for a few steps.
         steps = 30 if objective.feedback == "explicit" and not objective.priors else 3
-        return conjugate_gradient.solve_rows(ratings, X, curvatures, system, work, steps, 0.1)
+        tolerance = 0.02 if objective.mllib else 0.1  # MLlib solves exactly, and its users expect its results.
+        return conjugate_gradient.solve_rows(ratings, X, curvatures, system, work, steps, tolerance)
 
     def _observe(self, X: np.ndarray, curvatures: np.ndarray, counts: np.ndarray) -> Sums:
         objective, role = self.objective, self.role

@@ -36,7 +36,7 @@ def sweep(grid: Grid, state: State, solver: Solver) -> State:
         sizes = [side.size for side in grid.sides]
         objective, loss = priors.learn(objective, [users.sums, items.sums], sizes, grid.ratings, not state.settling)
     else:
-        loss = max(0.0, users.sums.objective + items.sums.penalty) * objective.scale**2
+        loss = max(users.sums.objective + items.sums.penalty, 0.0) * objective.scale**2  # In this order, NaN stays.
     if not np.isfinite(loss):
         raise InputError("The fit overflowed. Rescale the ratings, or lower --alpha.")
     return State(objective, (users, items), loss, max(0, state.settling - 1))

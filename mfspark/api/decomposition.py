@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from mfspark.api.model import Model
 from mfspark.blocks.tables import fetch
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.decomposition import similarity
 from mfspark.decomposition.fit import Components, decompose
 from mfspark.decomposition.matrix import Source, read_matrix
@@ -157,6 +157,7 @@ def gram(matrix: DataFrame, **options: Any) -> DataFrame:
     return gram_table(Table.of(matrix), options)[0].frame
 
 
+@restarting
 def gram_table(table: Table, given: Mapping[str, Any]) -> tuple[Table, dict[str, Any]]:
     options = _checked(given, Gram)
 
@@ -193,6 +194,7 @@ def fit_source(source: Source, options: Svd, earlier: Model | None = None) -> De
     return Decomposition(spark, components, rows, source.layout, settings, {"rows": source.rows, **report})
 
 
+@restarting
 def _fit(kind: str, table: Table, given: Mapping[str, Any]) -> Decomposition:
     options = _checked(given, OPTIONS[kind])
     with Workspace(table.spark) as workspace:

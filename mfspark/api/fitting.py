@@ -18,7 +18,7 @@ from mfspark.als.sweeps import State, converge
 from mfspark.als.training import Training, prepare, read_training
 from mfspark.api.recommender import Recommender
 from mfspark.blocks.grid import Grid
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
 from mfspark.evaluation import split as splitting
 from mfspark.io.table import Table
@@ -34,6 +34,7 @@ _REGROWTH = 1.5
 """Searched settings carry over from an earlier model until the data has grown or shrunk by this factor."""
 
 
+@restarting
 def fit_als(ratings: DataFrame | Table, *, init: Recommender | None = None, **options: Any) -> Recommender:
     """Factorise a table of ratings or events. Takes the options of the `als` job; `init` is a model to start from."""
     refuse_unknown(options, Als, Reading, Spread)
@@ -42,7 +43,8 @@ def fit_als(ratings: DataFrame | Table, *, init: Recommender | None = None, **op
         return fit(_training(workspace, table, options), init).model
 
 
-def tune(ratings: DataFrame | Table, **options: Any) -> Recommender:
+@restarting
+def tune(ratings: DataFrame | Table, *, init: Recommender | None = None, **options: Any) -> Recommender:
     """The best of `trials` settings, refitted on all rows. `rank` is the largest to try; see `report["trials"]`."""
     refuse_unknown(options, Als, Reading, Spread, Tune)
     table, budget = Table.of(ratings), Tune.pick(options).trials
@@ -51,7 +53,7 @@ def tune(ratings: DataFrame | Table, **options: Any) -> Recommender:
         best, trials = search.tune(training, budget)
         log.info("Best of %d trials: %s", len(trials), as_flags(best))
         objective = settle(best, training.objective.feedback, training.grid.values)
-        model = fit(replace(training, options=best, objective=objective)).model
+        model = fit(replace(training, options=best, objective=objective), init).model
     model.report["trials"] = trials
     return model
 

@@ -15,6 +15,7 @@ _FEWEST_RATINGS = 20_000
 _MOST_BLOCKS = 20_000
 _RECORD_BYTES = 256 << 20
 _HARD_RECORD_BYTES = 1536 << 20  # The JVM's arrays end at 2 GB, and blocks are not quite even.
+_DRIVER_LISTED = 2_000_000
 _DRIVER_PRODUCTS = 20 * 10**9
 _DRIVER_WORK = 80_000_000  # Ratings times width: below this a sweep takes less time than starting two Spark jobs.
 
@@ -62,6 +63,8 @@ def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
     if not spread.blocks:
         while blocks < _MOST_BLOCKS and not _comfortable(size, blocks, routed, resources):
             blocks += resources.cores * max(1, blocks // (8 * resources.cores))
+    if spread.exchange == "auto" and blocks * 16 * size.width**2 > resources.result_limit:
+        routed = [True, True]  # Only this exchange adds up the blocks' rank × rank sums in a tree.
     needed = _task_bytes(size, blocks, routed)
     more = "give more --blocks, " if spread.blocks else ""
     if _record_bytes(size, blocks) > _HARD_RECORD_BYTES:
@@ -77,7 +80,7 @@ def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
     return Plan(blocks, routed[0], routed[1], unconstrained and is_small(size.ratings, size.width), needed)
 
 
-def plan_serving(size: Size, resources: Resources, spread: Spread) -> Plan:
+def plan_serving(size: Size, top: int, resources: Resources, spread: Spread, sizes_known: bool = True) -> Plan:
     """For scoring every user against every item. The users stay in their blocks, beside their histories."""
     row, products = 4 * size.width, size.users * size.items * size.width
     routed = _is_routed(2 * size.items * row, resources, spread)  # Lists need a second, sorted copy.
@@ -86,6 +89,7 @@ def plan_serving(size: Size, resources: Resources, spread: Spread) -> Plan:
     worthwhile = max(1, products // 10**9, (size.ratings + size.users) // _FEWEST_RATINGS)
     blocks = spread.blocks or min(resources.cores * max(waves, 1), worthwhile)
     small = products <= _DRIVER_PRODUCTS and is_small(size.ratings + size.users + size.items, size.width)
+    small = small and sizes_known and size.users * top <= _DRIVER_LISTED
     return Plan(blocks, True, routed, small and spread == Spread(), _PYTHON_BYTES + needed // blocks)
 
 

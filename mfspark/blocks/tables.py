@@ -45,14 +45,17 @@ def scan(
     """What `function` makes of each partition's batches. Every use of the result reads the table again."""
     cores = workspace.context.defaultParallelism
     if table.pieces is not None:
-        # Pieces that hold their own rows travel in their tasks, which must stay small.
         groups = _balanced(table.pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
-        tasks: Any = workspace.context.parallelize([Parcel(group) for group in groups], len(groups))
+        # Pieces that hold their own rows travel in their tasks. Those that name files may share a whole model,
+        # so they travel together in the function, which Spark broadcasts.
+        together, apart = (groups, [[]] * len(groups)) if workspace.shares_disk else ([[]] * len(groups), groups)
+        tasks: Any = workspace.context.parallelize([Parcel(group) for group in apart], len(groups))
 
-        def read(own: list[list[Piece]]) -> Iterable[T]:
-            return function(batch for piece in own[0] for batch in piece.batches(columns))
+        def read(own: list[list[Piece]], index: int) -> Iterable[T]:
+            return function(batch for piece in own[0] + together[index] for batch in piece.batches(columns))
 
-        return Shards.of_parcels(workspace, tasks).map(read)
+        shards = Shards.of_parcels(workspace, tasks)
+        return shards.map(read, shards.index)
 
     folder, holds = workspace.parcel_folder()
 
@@ -63,6 +66,7 @@ def scan(
 
     plain = table.frame.select([column(name).alias(f"c{n}") for n, name in enumerate(columns)])
     wrapped = plain.coalesce(4 * cores).mapInArrow(wrap, "parcel binary").rdd
+    wrapped = wrapped if wrapped.getNumPartitions() else workspace.context.parallelize([], 1)
     return Shards.of_parcels(workspace, wrapped.map(lambda row: pickle.loads(row[0])), holds)
 
 
@@ -113,7 +117,7 @@ def to_table(shards: Shards[tuple[Iterable[Any], N]], schema: pa.Schema) -> tupl
         return table_of_files(spark, schema, folder, [file for file, _ in written]), [note for _, note in written]
 
     def packed(pair: tuple[Iterable[Any], N]) -> Iterator[Any]:
-        yield from (pack(pa.table(batch).cast(schema)) for batch in pair[0])
+        yield from (pa.py_buffer(pack(pa.table(batch).cast(schema))) for batch in pair[0])  # Buffers can spill.
         yield pair[1]
 
     kept = shards.map(packed).keep_each(final=True)
@@ -132,7 +136,7 @@ def _cached_table(kept: Shards[list[Any]], schema: pa.Schema) -> Table:
     def make_frame() -> DataFrame:
         for held in cached.with_needs():
             held.finalizer.detach()  # Spark frees it once no DataFrame refers to it.
-        rows = kept.rdd(lambda _, own: ((part,) for part in own[:-1]))
+        rows = kept.rdd(lambda _, own: ((part.to_pybytes(),) for part in own[:-1]))
         return unpacked_frame(spark.createDataFrame(rows, "packed binary", verifySchema=False), schema)
 
     return Table(spark, schema, make_frame)
@@ -149,8 +153,9 @@ def write_table(table: Table, folder: Location) -> None:
     """Write a table as a folder of Parquet files."""
     if table.pieces is not None and shares_disk(table.spark) and not table.files:
         table = copy_of(table)
+    batch = uuid.uuid4().hex[:8]  # A reader of the files that these replace must fail, not mix the two.
     for n, file in enumerate(table.files):
-        (folder / f"part-{n:05}.parquet").copy_from(file)
+        (folder / f"part-{n:05}-{batch}.parquet").copy_from(file)
     if not table.files:
         with Workspace(table.spark) as workspace:
             _require_shared(workspace, folder.parent)

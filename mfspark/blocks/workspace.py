@@ -1,19 +1,28 @@
 """The owner of everything that a run caches, broadcasts or spills."""
 
+import functools
 import os
+import re
 import shutil
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from mfspark.blocks.resources import Resources, resources_of
 from mfspark.io.session import is_local, plain_errors, require_classic, scratch_folder, shares_disk
+from mfspark.progress import log
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_RESTARTS = 3
 
 
 class Held:
@@ -70,6 +79,23 @@ class Workspace:
             return None, ()
         folder = scratch_folder()
         return folder, (self.hold(lambda: shutil.rmtree(folder, ignore_errors=True)),)
+
+
+def restarting(work: Callable[P, T]) -> Callable[P, T]:
+    """Run `work` again if every copy of something with a cut lineage is lost, as when the only executor dies."""
+
+    @functools.wraps(work)
+    def attempt(*arguments: P.args, **options: P.kwargs) -> T:
+        for _ in range(_RESTARTS):
+            try:
+                return work(*arguments, **options)
+            except (Py4JError, PySparkException) as error:
+                if not re.search(r"Checkpoint block \S+ not found", str(error)):
+                    raise
+            log.warning("Executors were lost with every copy of some factors; starting again")
+        return work(*arguments, **options)
+
+    return attempt
 
 
 def _quietly(free: Callable[[], Any]) -> None:

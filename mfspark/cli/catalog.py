@@ -64,7 +64,8 @@ JOBS = {
     "tune": Job(
         "Search the rank (up to --rank, or 128) and the rest, and write the best model",
         "--input ratings.parquet --trials 20 --output model",
-        *_TABLE_TO_FOLDER,
+        ("input", "output"),
+        (Input, Output, Init, Text),
         (Tune, *FIT_OPTIONS["als"]),
     ),
     "retrain": Job(

@@ -42,6 +42,10 @@ class Files:
         return filtered(self._open("input"), self.given.get("where"))
 
     def optional(self, name: str) -> Table | None:
+        if "where" in self.given and not {"input", "history"} & set(self.given):
+            raise InputError(
+                "--where filters --history, which is not given. Drop it, or name an audience with --users."
+            )
         if name not in self.given:
             return None
         main = name == "history" and "input" not in self.given

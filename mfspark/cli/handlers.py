@@ -21,15 +21,11 @@ from mfspark.serving.similar import similar
 Fields = dict[str, Any]
 
 
-def _als(files: Files, settings: Fields) -> Fields:
-    target = files.output()
-    return files.save(mfspark.fit_als(files.input(), init=files.init(), **settings), target)
-
-
 def _fitting(function: str) -> Callable[[Files, Fields], Fields]:
     def handle(files: Files, settings: Fields) -> Fields:
         target = files.output()
-        return files.save(getattr(mfspark, function)(files.input(), **settings), target)
+        start = {"init": files.init()} if "init" in files.given else {}
+        return files.save(getattr(mfspark, function)(files.input(), **start, **settings), target)
 
     return handle
 
@@ -138,7 +134,7 @@ def _demo(files: Files, settings: Fields) -> Fields:
 
 
 HANDLERS: dict[str, Callable[[Files, Fields], Fields]] = {
-    "als": _als,
+    "als": _fitting("fit_als"),
     "predict": _predict,
     "recommend": _recommend,
     "similar": _similar,

@@ -47,7 +47,11 @@ def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
     try:
         with ThreadPoolExecutor(1) as pool:  # Our imports go on while the JVM starts.
             running = pool.submit(importlib.import_module, "mfspark.cli.running")
-            spark = sessions.start(command.job, command.master, command.conf)
+            try:
+                spark = sessions.start(command.job, command.master, command.conf)
+            except Exception as error:
+                importlib.import_module("mfspark.cli.reports").report_failure(None, arguments, error, 0.0)
+                raise
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         running.result().run(arguments, spark)

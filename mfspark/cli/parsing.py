@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -67,18 +68,26 @@ def parse(arguments: Sequence[Any]) -> Command:
             f"{name} has no option {word}.{suggestion(word, map(flag_name, known))} See mfspark {name} --help."
         )
     given = vars(found)
-    master, pairs = given.pop("master", None), given.pop("conf", [])
-    if not all("=" in pair for pair in pairs):
-        raise InputError("--conf takes KEY=VALUE, as in --conf spark.driver.memory=8g.")
-    given = (_config(given["config"], known) if "config" in given else {}) | given
-    return Command(name, given, master, dict(pair.split("=", 1) for pair in pairs))
+    saved = _config(given["config"]) if "config" in given else {}
+    for key in saved:
+        if key not in {*known, "master", "conf"} - {"config"}:
+            raise InputError(
+                f"{given['config']} has the unknown key {key!r}.{suggestion(key, known)} Remove or rename it."
+            )
+    conf = _settings(saved.pop("conf", [])) | _settings(given.pop("conf", []))
+    given = saved | given
+    return Command(name, given, given.pop("master", None), conf)
 
 
 def report_path(arguments: Sequence[Any]) -> str | None:
-    """Where to report a command line that can't be parsed."""
+    """Where to report, also for a command line that can't be parsed."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--report", nargs="?")
-    return parser.parse_known_args([str(argument) for argument in arguments])[0].report
+    for name in "--report", "--config":
+        parser.add_argument(name, nargs="?")
+    found, saved = parser.parse_known_args([str(argument) for argument in arguments])[0], None
+    with suppress(InputError):
+        saved = _config(found.config).get("report") if found.config else None
+    return found.report or (saved if isinstance(saved, str) else None)
 
 
 def overview() -> str:
@@ -124,13 +133,15 @@ def _fields(job: Job) -> dict[str, dataclasses.Field[Any]]:
     return fields
 
 
-def _config(path: str, known: dict[str, Any]) -> dict[str, Any]:
+def _config(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            given = {key.replace("-", "_"): value for key, value in tomllib.load(file).items()}
+            return {key.replace("-", "_"): value for key, value in tomllib.load(file).items()}
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read --config {path} ({error}). It must be a local TOML file.") from None
-    for key in given:
-        if key not in known or key == "config":
-            raise InputError(f"{path} has the unknown key {key!r}.{suggestion(key, known)} Remove or rename it.")
-    return given
+
+
+def _settings(pairs: Any) -> dict[str, str]:
+    if not isinstance(pairs, list) or not all(isinstance(pair, str) and "=" in pair for pair in pairs):
+        raise InputError("--conf takes KEY=VALUE, as in spark.driver.memory=8g; in a config file, a list of those.")
+    return dict(pair.split("=", 1) for pair in pairs)

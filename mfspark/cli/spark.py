@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -27,6 +28,7 @@ SPEED_UPS = {
 }
 """Never required, and never set over the user's own."""
 
+_DAEMON = "mfspark.cli.daemon"
 _LONGEST_SOCKET_FOLDER = 61
 
 
@@ -59,11 +61,15 @@ def start(job: str, master: str | None, given: dict[str, str]) -> SparkSession:
         conf.setIfMissing(name, value)
     if not is_submitted():
         conf.setAppName(given.get("spark.app.name", f"mfspark {job}"))
-    return SparkSession.builder.config(conf=conf).getOrCreate()
+    context = SparkContext.getOrCreate(conf)
+    with ThreadPoolExecutor(1) as pool:
+        if conf.get("spark.python.daemon.module") == _DAEMON:  # The workers start while the session does.
+            pool.submit(lambda: context.parallelize([0], 1).map(abs).collect())
+        return SparkSession.builder.getOrCreate()
 
 
 def _local_speed_ups() -> dict[str, str]:
-    settings = {"spark.ui.enabled": "false"}
+    settings = {"spark.ui.enabled": "false", "spark.python.daemon.module": _DAEMON}
     version = tuple(map(int, pyspark.__version__.split(".")[:2]))
     if version >= (4, 1) and len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER:
         settings["spark.python.unix.domain.socket.enabled"] = "true"

@@ -5,7 +5,7 @@ is shifted only in columns whose mean dwarfs their spread: those are nearly full
 leftover can be taken off afterwards without cancellation.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,7 +16,8 @@ from scipy.linalg import blas
 from mfspark.decomposition.matrix import Chunk, Matrix
 from mfspark.io.matrices import Data
 
-_TILE_CELLS = 1 << 19
+_TILE_CELLS = 1 << 15
+_GRAM_TILE_ROWS = 256
 _ROUNDING = 4e-15
 
 
@@ -48,7 +49,8 @@ class Centring:
         """Some rows of C, in float64."""
         data, scaled = self.filled(data), bool((self.scale != 1).any())
         if not sparse.issparse(data):
-            shifted = data - self.shift
+            shifted = data.astype(np.float64)  # Faster than subtracting across types.
+            shifted -= self.shift
             return np.divide(shifted, self.scale, out=shifted) if scaled else shifted
         if self.shift.any():
             data = data - sparse.csr_array(np.ones((data.shape[0], 1))) @ sparse.csr_array(self.shift[None])
@@ -58,11 +60,11 @@ class Centring:
             else data
         )
 
-    def tiles(self, data: Data) -> Iterator[Data]:
+    def tiles(self, data: Data, least_rows: int = 32) -> Iterator[Data]:
         if sparse.issparse(data):
             yield self.adjusted(data)
             return
-        step = max(64, _TILE_CELLS // data.shape[1])
+        step = max(least_rows, _TILE_CELLS // data.shape[1])
         yield from (self.adjusted(data[lo : lo + step]) for lo in range(0, len(data), step))
 
     def times(self, data: Data, vectors: np.ndarray) -> np.ndarray:
@@ -74,9 +76,9 @@ def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
     """MᵀM."""
     width = matrix.columns
 
-    def partial(chunks: list[Chunk], own: Centring) -> np.ndarray:
+    def partial(chunks: Iterable[Chunk], own: Centring) -> np.ndarray:
         upper = np.zeros((width, width), order="F")
-        for tile in (tile for chunk in chunks for tile in own.tiles(chunk.data)):
+        for tile in (tile for chunk in chunks for tile in own.tiles(chunk.data, _GRAM_TILE_ROWS)):
             if sparse.issparse(tile):
                 product = (tile.T @ tile).tocoo()
                 upper[product.row, product.col] += product.data

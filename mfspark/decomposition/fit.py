@@ -1,6 +1,6 @@
 """From the Gram route's directions to an accurate M ≈ UΣVᵀ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,11 +106,11 @@ def _denoised(singular_values: np.ndarray) -> np.ndarray:
 
 def _left_vectors(
     matrix: Matrix, centring: Centring, vectors: np.ndarray, values: np.ndarray
-) -> tuple[Shards[list[Chunk]], np.ndarray]:
+) -> tuple[Shards[Iterable[Chunk]], np.ndarray]:
     """B and BᵀB. A direction with no singular value gets noise, from which the correction completes U."""
     dead, rank = values == 0, len(values)
 
-    def project(chunks: list[Chunk], given: tuple[Centring, np.ndarray]) -> Iterator[Chunk]:
+    def project(chunks: Iterable[Chunk], given: tuple[Centring, np.ndarray]) -> Iterator[Chunk]:
         own, scaled = given
         for chunk in chunks:
             rows = own.times(chunk.data, scaled)
@@ -138,10 +138,10 @@ def _signs(vectors: np.ndarray, column_ids: pa.Array, earlier: Components | None
     return signs
 
 
-def _row_table(left: Shards[list[Chunk]], to_rows: np.ndarray, id_type: pa.DataType) -> Table:
+def _row_table(left: Shards[Iterable[Chunk]], to_rows: np.ndarray, id_type: pa.DataType) -> Table:
     schema = pa.schema({"id": id_type, "features": pa.list_(pa.float64())})
 
-    def rows(chunks: list[Chunk]) -> tuple[Iterator[pa.Table], None]:
+    def rows(chunks: Iterable[Chunk]) -> tuple[Iterator[pa.Table], None]:
         return (pa.table([chunk.ids, to_lists(chunk.data @ to_rows)], schema.names) for chunk in chunks), None
 
     return to_table(left.map(rows), schema)[0]

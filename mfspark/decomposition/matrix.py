@@ -31,6 +31,7 @@ from mfspark.options.tables import MatrixLayout, Reading, Spread
 _CHUNK_BYTES = 12 << 20
 _SLAB_BYTES = 128 << 20
 _CELLS_A_CHUNK = 4_000_000
+_ROWS_A_CHUNK = 250_000  # Each row becomes a dense row of scores.
 
 
 class Chunk(NamedTuple):
@@ -42,7 +43,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Matrix:
-    chunks: Shards[list[Chunk]]
+    chunks: Shards[Iterable[Chunk]]
     rows: int
     id_type: pa.DataType
     column_ids: pa.Array
@@ -59,7 +60,7 @@ class Matrix:
     def checksum(self) -> int:
         """The same for the same rows in any order."""
 
-        def digest(chunks: list[Chunk]) -> int:
+        def digest(chunks: Iterable[Chunk]) -> int:
             total = 0
             for chunk in chunks:
                 cells = sparse.coo_array(chunk.data)
@@ -76,7 +77,7 @@ class Matrix:
         slabs = min(width, max(workspace.context.defaultParallelism, -(-self.cells * 12 // _SLAB_BYTES)))
         edges = np.linspace(0, width, slabs + 1).astype(int).tolist()
 
-        def cut(chunks: list[Chunk]) -> Iterator[tuple[int, Data]]:
+        def cut(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Data]]:
             for chunk in chunks:
                 flipped = adjusted(chunk.data).T
                 flipped = sparse.csr_array(flipped) if is_sparse else flipped
@@ -88,7 +89,7 @@ class Matrix:
 
         delivered = self.chunks.map(cut).shuffle(slabs)
         flipped = delivered.map(join, delivered.share(self.column_ids), delivered.index)
-        return _cached(flipped, self.column_ids.type, pa.array(np.arange(self.rows)))
+        return _surveyed(flipped.keep_each(), self.column_ids.type, pa.array(np.arange(self.rows)))
 
 
 class Source(NamedTuple):
@@ -125,7 +126,7 @@ def read_matrix(
             "reading": {name: getattr(found, name) for name in Reading.names()},
         }
         return Source(
-            _cached(chunks, ratings.user_type, ids),
+            _surveyed(chunks.keep_each(), ratings.user_type, ids),
             described,
             scanned.tally.rows,
             scanned.tally.newest,
@@ -142,7 +143,13 @@ def read_matrix(
         table, dropped, newest = within(workspace, table.select(list({*reader.columns, window.column})), window)
     check_shape(table.rows or 0, len(reader.numeric))
     id_type = table.type_of(reader.id) if reader.id else None
-    matrix = _cached(scan(workspace, table, reader.columns, read), id_type, pa.array(reader.numeric) or None)
+    rows = scan(workspace, table, reader.columns, read)
+    # Reading local Parquet again is faster than writing a copy of it.
+    matrix = _surveyed(
+        rows if table.pieces and workspace.shares_disk else rows.keep_each(),
+        id_type,
+        pa.array(reader.numeric) or None,
+    )
     described = {"missing": layout.missing, "features_col": reader.features, "columns": list(reader.numeric)}
     return Source(
         matrix,
@@ -180,7 +187,7 @@ def chunks_of(block: Block, column_ids: pa.Array, gaps_allowed: bool) -> Iterato
     starts = starts.astype(np.int32)
     data, ids = sparse.csr_array((values, columns, starts), (len(block.ids), len(column_ids))), block.ids.values
     check_values(data, gaps_allowed, lambda row: f"row {ids[row].as_py()!r}", lambda column: column_ids[column].as_py())
-    step = max(1, _CELLS_A_CHUNK * len(ids) // max(1, data.nnz))
+    step = min(_ROWS_A_CHUNK, max(1, _CELLS_A_CHUNK * len(ids) // max(1, data.nnz)))
     for lo in range(0, len(ids), step):
         yield Chunk(ids.take(np.arange(lo, min(lo + step, len(ids)))), compact(data[lo : lo + step]))
 
@@ -192,14 +199,24 @@ def _all_items(blocks: Shards[Block], kind: pa.DataType, about: int) -> pa.Array
     return items.take(pc.sort_indices(items))
 
 
-def _cached(chunks: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column_ids: pa.Array | None) -> Matrix:
+def _summed(first: list[Moments], second: list[Moments]) -> list[Moments]:
+    """Each holds one value or none."""
+    return [first[0] + second[0]] if first and second else first or second
+
+
+def _surveyed(kept: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column_ids: pa.Array | None) -> Matrix:
     """With no ids given, rows and columns are named by their positions."""
-    kept = chunks.keep_each()
 
-    def shapes(own: list[Chunk]) -> list[tuple[int, int, int, bool, Any]]:
-        return [(*c.data.shape, c.data.size, sparse.issparse(c.data), c.ids[0].as_py()) for c in own]
+    def survey(own: Iterable[Chunk]) -> tuple[list[tuple[int, int, int, bool, Any]], list[Moments]]:
+        shapes, moments = [], list[Moments]()
+        for ids, data, _ in own:
+            shapes.append((*data.shape, data.size, sparse.issparse(data), ids[0].as_py()))
+            if data.shape[1] == shapes[0][1]:  # Any other is refused below.
+                moments = _summed(moments, [Moments.of(data)])
+        return shapes, moments
 
-    by_shard = kept.map(shapes).collect()
+    surveys = kept.map(survey).keep()
+    by_shard = surveys.map(operator.itemgetter(0)).collect()
     found = [shape for own in by_shard for shape in own]
     if not found or not found[0][1]:
         raise InputError("The matrix has no rows or no columns. Check the input and --where.")
@@ -212,16 +229,14 @@ def _cached(chunks: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column
             )
     firsts = np.cumsum([0, *(sum(shape[0] for shape in own) for own in by_shard)]).tolist()
 
-    def placed(own: list[Chunk], index: int) -> list[Chunk]:
-        starts = np.cumsum([firsts[index], *(len(chunk.ids) for chunk in own)]).tolist()
-        return [
-            Chunk(chunk.ids if id_type else pa.array(np.arange(first, first + len(chunk.ids))), chunk.data, first)
-            for chunk, first in zip(own, starts, strict=False)
-        ]
+    def placed(own: Iterable[Chunk], index: int) -> Iterator[Chunk]:
+        first = firsts[index]
+        for ids, data, _ in own:
+            yield Chunk(ids if id_type else pa.array(np.arange(first, first + len(ids))), data, first)
+            first += len(ids)
 
-    nothing = Moments(*np.zeros((3, widths[0])))
-    each = kept.map(lambda own, start: sum((Moments.of(chunk.data) for chunk in own), start), kept.share(nothing))
-    moments = each.reduce(operator.add, 24 * widths[0])
+    each = surveys.map(operator.itemgetter(1))
+    (moments,) = each.reduce(_summed, 24 * widths[0])
     column_ids = pa.array(np.arange(widths[0], dtype=np.int32)) if column_ids is None else column_ids
     if len(empty := np.flatnonzero(moments.count == 0)):
         raise InputError(

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mfspark.io.matrices import Data
 
-_TILE_CELLS = 1 << 16
+_TILE_CELLS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Moments:
         count, total, squares = np.full(width, float(rows)), np.zeros(width), np.zeros(width)
         step = max(8, _TILE_CELLS // max(width, 1))
         for lo in range(0, rows, step):
-            offsets = data[lo : lo + step] - pivot
+            offsets = data[lo : lo + step].astype(np.float64)
+            offsets -= pivot
             if np.isnan(own := np.ones(len(offsets)) @ offsets).any():
                 count -= np.isnan(offsets).sum(0)
                 own = np.nan_to_num(offsets, copy=False).sum(0)

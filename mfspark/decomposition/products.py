@@ -42,10 +42,10 @@ class Broadcast(Product):
     def __init__(self, matrix: Matrix, centring: Centring) -> None:
         workspace = matrix.chunks.workspace
         super().__init__(matrix, centring, Shards.on_driver(workspace, [None] * workspace.driver_threads))
-        self._chunks, self._centring = matrix.chunks, matrix.chunks.share(centring)
+        self._chunks, self._centring = matrix.chunks.keep_each(replicated=False), matrix.chunks.share(centring)
 
     def _uncentred(self, vectors: Vectors) -> Vectors:
-        def partial(chunks: list[Chunk], centring: Centring, columns: np.ndarray) -> np.ndarray:
+        def partial(chunks: Iterable[Chunk], centring: Centring, columns: np.ndarray) -> np.ndarray:
             return _summed((tile for chunk in chunks for tile in centring.tiles(chunk.data)), columns)
 
         columns = np.ascontiguousarray(np.hstack(vectors.collect()).T)
@@ -86,9 +86,9 @@ class Routed(Product):
         return delivered.map(multiply, self._blocks).shuffle(vectors.count).map(gather, self._routes, self.slabs)
 
 
-def _narrowed(chunks: list[Chunk], centring: Centring, index: int) -> Iterator[tuple[int, Data]]:
+def _narrowed(chunks: Iterable[Chunk], centring: Centring, index: int) -> Iterator[tuple[int, Data]]:
     """The columns that a block uses, and then its rows of C over those columns alone."""
-    used = centring.shift != 0
+    chunks, used = list(chunks), centring.shift != 0
     for chunk in chunks:
         used[chunk.data.indices if sparse.issparse(chunk.data) else slice(None)] = True
     yield index, np.flatnonzero(used)

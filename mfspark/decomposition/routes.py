@@ -1,5 +1,6 @@
 """Three ways to the top right singular vectors of M, chosen by its shape."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,7 +50,7 @@ def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bo
     left = _solve(gram, options, min(matrix.rows, matrix.columns), "rows")
     weights = left.vectors - left.vectors.mean(0) * centred
 
-    def project(chunks: list[Chunk], by: np.ndarray) -> list[np.ndarray]:
+    def project(chunks: Iterable[Chunk], by: np.ndarray) -> list[np.ndarray]:
         return [chunk.data @ by for chunk in chunks]
 
     parts = flipped.chunks.map(project, flipped.chunks.share(weights)).reduce(

@@ -28,6 +28,8 @@ class Vectors(NamedTuple):
 
     ids: pa.Array
     data: Data
+    transposed: Data
+    """Made by the sender, so that the receiver can leave it on disk."""
     leftover: np.ndarray
 
 
@@ -91,13 +93,11 @@ def _by_gram(matrix: Matrix, options: Gram, centred: bool) -> Shards[Iterable[tu
 def _by_pairs(matrix: Matrix, options: Gram, centred: bool) -> Shards[Iterable[tuple[pa.Array, Tiles]]]:
     filled, is_sparse = Centring.of(matrix, centre=False).adjusted, matrix.is_sparse
 
-    def prepare(chunks: list[Chunk]) -> Iterator[Vectors]:
+    def prepare(chunks: Iterable[Chunk]) -> Iterator[Vectors]:
         return (_vectors(chunk.ids, filled(chunk.data), is_sparse, options.measure, centred) for chunk in chunks)
 
     def runs(everything: list[Vectors], index: int) -> Iterator[tuple[pa.Array, Tiles]]:
-        targets = [
-            (Candidates(own.ids), own.data.T.tocsr() if is_sparse else own.data.T, own.leftover) for own in everything
-        ]
+        targets = [(Candidates(own.ids), own.transposed, own.leftover) for own in everything]
         step = max(16, _TILE_CELLS // max(len(own.ids) for own in everything))
         starts = [(own, lo) for own in everything for lo in range(0, len(own.ids), step)]
         for own, lo in starts[index::blocks]:
@@ -124,7 +124,8 @@ def _vectors(ids: pa.Array, data: Data, is_sparse: bool, measure: str, centred: 
     leftover = (means - shift) * length**0.5
     units = _units((data * data).sum(1) - leftover**2, raw_squares, length, measure)
     scaled = sparse.diags_array(units) @ data
-    return Vectors(ids, sparse.csr_array(scaled) if is_sparse else scaled, leftover * units)
+    scaled = sparse.csr_array(scaled) if is_sparse else scaled
+    return Vectors(ids, scaled, scaled.T.tocsr() if is_sparse else scaled.T, leftover * units)
 
 
 def _product(rows: Data, leftover: np.ndarray, columns: Data, other_leftover: np.ndarray) -> np.ndarray:

@@ -37,9 +37,10 @@ def transform(
     if options.inverse:
         name = options.features_col or ("scores" if "scores" in table.names else "features")
         scores = MatrixReader(array_column(table, name), (), id_)
+        units = model.singular_values if name == "features" and not model.centred else 1  # An SVD's u/ lacks Σ.
 
         def inverse(batch: pa.RecordBatch) -> list[pa.Array]:
-            return [to_lists(_rows_of(model, _dense(checked_rows(scores, batch, rank, False))))]
+            return [to_lists(_rows_of(model, _dense(checked_rows(scores, batch, rank, False)) * units))]
 
         return table.with_columns(pa.schema({"reconstruction": _DOUBLES}), inverse, 8 * width), {}
 

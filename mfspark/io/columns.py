@@ -14,12 +14,18 @@ _USUAL = {
     "id": r"id",
     "time": r".*(time|timestamp|date|epoch)|ts|(created|updated|rated)at",
 }
+PANDAS_INDEX = "__index_level_0__"
 HEADERLESS = ("user", "item", "rating")
 """The names of a headerless file's first columns. All its columns also answer to column0, column1, …"""
 
 
 def is_usual(name: str, role: str) -> bool:
     return re.fullmatch(_USUAL[role], _plain(name)) is not None
+
+
+def is_row_index(name: str) -> bool:
+    """Whether this is one of the names under which pandas saves a row index."""
+    return re.fullmatch(r"__index_level_\d+__|Unnamed: 0", name) is not None
 
 
 def could_be_id(name: str, named: Collection[str]) -> bool:

@@ -72,6 +72,20 @@ class Location(ABC):
         status = self.status()
         return status is not None and status.is_folder
 
+    def files(self) -> Iterator[str]:
+        """The files under this folder, by their paths from it."""
+        for name, status in self.children().items():
+            yield from (f"{name}/{rest}" for rest in (self / name).files()) if status.is_folder else [name]
+
+    def require_writable(self, option: str) -> None:
+        """Refuse early what is sure to fail late, where the file system can tell."""
+        return
+
+    @property
+    def renames_folders(self) -> bool:
+        """Whether a folder is renamed in one step. An object store moves it file by file."""
+        return self.uri.startswith(("file:", "hdfs:"))
+
     def read(self) -> bytes:
         with self.open() as file:
             return file.read()
@@ -141,6 +155,13 @@ class Local(Location):
         except (FileNotFoundError, NotADirectoryError):
             return {}
         return {name: status for name in names if (status := (self / name).status())}
+
+    def require_writable(self, option: str) -> None:
+        above = next(
+            place for place in (self, *self.ancestors()) if place.is_folder() or (place != self and place.exists())
+        )
+        if not above.is_folder() or not os.access(above.path, os.W_OK):
+            raise InputError(f"Can't write {self}: {above} is not a writable folder. Choose another {option}.")
 
     def matches(self) -> list[Self]:
         return [self._at(path) for path in sorted({p for pattern in _expand(self.path) for p in glob.glob(pattern)})]
@@ -259,6 +280,7 @@ class Hadoop(Location):
         self._system.copyFromLocalFile(self._jvm.org.apache.hadoop.fs.Path(Local(file).uri), self._java)
 
     def rename(self, target: Location) -> None:
+        self._system.mkdirs(self._at(target.parent.path)._java)
         if not self._system.rename(self._java, self._at(target.path)._java):
             raise OSError(f"Can't rename {self} to {target}")
 

@@ -139,8 +139,7 @@ def _chosen(table: Table, layout: MatrixLayout, keys: set[str | None]) -> tuple[
         matching(layout.columns, "--columns") if layout.columns else [name for name in table.names if name not in keys]
     )
     excluded = set(matching(layout.exclude or (), "--exclude"))
-    # pandas saves a row index under these names, and it is no part of the matrix.
-    excluded |= {name for name in wanted if not layout.columns and name.startswith("__index_level_")}
+    excluded |= {name for name in wanted if not layout.columns and columns.is_row_index(name)}
     chosen = tuple(dict.fromkeys(name for name in wanted if name not in excluded))
     if not chosen:
         raise InputError("--exclude leaves no column for the matrix. Exclude fewer.")

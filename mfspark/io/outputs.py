@@ -1,8 +1,8 @@
 """Putting a result in place whole, without ever losing what was there.
 
-A result is built in a hidden sibling folder. To replace an old one, that is renamed aside, the new one is
-renamed in and sealed, and only then is the old one deleted. After a crash in between, `readable` finds
-the old result and the next writer puts it back.
+A result is built in a hidden sibling folder. To replace an old one, that is moved aside, the new one is moved in
+and sealed, and only then is the old one deleted. After a crash in between, `readable` finds the old result and the
+next writer puts it back.
 """
 
 import json
@@ -18,7 +18,9 @@ from mfspark.io.locations import Local, Location
 MODEL_FILE = "model.json"
 REPORT_START = b'{\n  "status": '
 _SUCCESS = "_SUCCESS"
+_SEALS = (MODEL_FILE, _SUCCESS)
 _MANIFEST = "_MFSPARK"
+_ALL_ASIDE = "_ALL_ASIDE"  # Until this is in the folder aside, what is still in the target belongs to the old result.
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -27,15 +29,16 @@ def check_output(target: Location, overwrite: bool, inputs: Iterable[Location] =
     for source in inputs:
         if target.holds(source) or (source.holds(target) and source.is_folder()):
             raise InputError(f"The output {target} overlaps the input {source}. Choose another --output.")
-    if isinstance(target, Local):
-        _check_writable(target)
+    if isinstance(target, Local) and os.path.ismount(target.path):
+        raise InputError(f"The output {target} is a mount point, which can't be replaced whole. Name a folder in it.")
+    target.parent.require_writable("--output")
     current = readable(target)
-    found = {name for name in current.children() if not _is_litter(name) and not is_report(current / name)}
     if current.exists() and not current.is_folder():
         raise InputError(f"The output {target} is a file. Choose another --output.")
+    found = {name for name in current.children() if not is_litter(current / name)}
     if found and not overwrite:
         raise InputError(f"The output {target} is not empty. Choose another --output, or give --overwrite.")
-    if foreign := sorted(found - _own_names(current)):
+    if foreign := sorted(found - _own_names(current, target)):
         raise InputError(
             f"{target} holds {foreign[0]!r}, which mfspark didn't write, so --overwrite won't delete it. "
             "Choose another --output, or empty it yourself."
@@ -52,16 +55,18 @@ def replacing(target: Location, overwrite: bool, model: bytes | None = None) -> 
     """Yield a folder to fill, then put it at `target` and seal it: with `model` as its model.json, if given."""
     check_output(target, overwrite)
     _recover(target)
-    staging, aside = target.parent / f"{_staging_prefix(target)}{uuid.uuid4().hex}", _aside(target)
+    staging = target.parent / f"{_staging_prefix(target)}{uuid.uuid4().hex}"
     try:
         yield staging
         (staging / _SUCCESS).delete()
         (staging / _MANIFEST).write(json.dumps(list(staging.children())).encode())
         check_output(target, overwrite)
+        for name in (name for name in target.children() if is_report(target / name)):
+            (staging / name).write((target / name).read())
         if _sealed(target):
-            target.rename(aside)
+            _put_aside(target)
         target.delete()
-        staging.rename(target)
+        _move(staging, target, first=(_MANIFEST,))
         (target / (_SUCCESS if model is None else MODEL_FILE)).write(model or b"")
     finally:
         staging.delete()
@@ -69,48 +74,61 @@ def replacing(target: Location, overwrite: bool, model: bytes | None = None) -> 
 
 
 def is_report(file: Location) -> bool:
-    """Whether a file is an earlier --report, which may be replaced."""
+    """Whether a file is an earlier --report."""
     status = file.status()
-    if status is None or status.is_folder:
+    if status is None or status.is_folder or file.name.startswith("."):
         return False
     with file.open() as content:
         return content.read(len(REPORT_START)) == REPORT_START
 
 
+def is_litter(entry: Location) -> bool:
+    """Whether an entry leaves its folder as good as empty. Some S3 servers list emptied folders for a while."""
+    hidden = entry.name == ".DS_Store" or (entry.name.startswith(".") and entry.name.endswith((".crc", ".tmp")))
+    gone = not entry.renames_folders and (entry.is_folder() or not entry.exists()) and not any(entry.files())
+    return hidden or gone or is_report(entry)
+
+
+def _put_aside(target: Location) -> None:
+    if target.exists():
+        _move(target, _aside(target), first=_SEALS)
+    (_aside(target) / _ALL_ASIDE).write(b"")
+
+
+def _move(source: Location, target: Location, first: tuple[str, ...]) -> None:
+    """Where that takes many steps, those named go `first`, and a move that was cut short can be run again."""
+    if source.renames_folders and not target.exists():
+        source.rename(target)
+        return
+    for name in sorted(source.files(), key=lambda name: (name not in first, name in _SEALS)):
+        (target / name).delete()
+        (source / name).rename(target / name)
+
+
 def _recover(target: Location) -> None:
     aside = _aside(target)
     if readable(target).path == aside.path:
+        if not (aside / _ALL_ASIDE).exists():
+            _put_aside(target)
         target.delete()
-        aside.rename(target)
-    elif aside.exists():
-        # Unsealed first, so that a half-deleted folder is never taken for a result.
-        (aside / MODEL_FILE).delete()
-        (aside / _SUCCESS).delete()
+        (aside / _ALL_ASIDE).delete()
+        _move(aside, target, first=())
+    if aside.exists():
+        for name in _SEALS:  # Unsealed first, so that a half-deleted folder is never taken for a result.
+            (aside / name).delete()
         aside.delete()
     for name, status in target.parent.children().items():
         if name.startswith(_staging_prefix(target)) and 0 < status.modified < time.time() - _ABANDONED_SECONDS:
             (target.parent / name).delete()
 
 
-def _check_writable(target: Local) -> None:
-    if os.path.ismount(target.path):
-        raise InputError(f"The output {target} is a mount point, which can't be replaced whole. Name a folder in it.")
-    above = next(folder for folder in target.ancestors() if folder.exists())
-    if not above.is_folder() or not os.access(above.path, os.W_OK):
-        raise InputError(f"Can't create {target}: {above} is not a writable folder. Choose another --output.")
-
-
-def _own_names(folder: Location) -> set[str]:
-    manifest = folder / _MANIFEST
-    return {_MANIFEST, _SUCCESS, MODEL_FILE, *json.loads(manifest.read())} if manifest.exists() else set()
-
-
-def _is_litter(name: str) -> bool:
-    return name == ".DS_Store" or (name.startswith(".") and name.endswith((".crc", ".tmp")))
+def _own_names(*folders: Location) -> set[str]:
+    manifest = next((folder / _MANIFEST for folder in folders if (folder / _MANIFEST).exists()), None)
+    return {_MANIFEST, _ALL_ASIDE, *_SEALS, *json.loads(manifest.read())} if manifest else set()
 
 
 def _sealed(folder: Location) -> bool:
-    return (folder / MODEL_FILE).exists() or (folder / _SUCCESS).exists()
+    return any((folder / name).exists() for name in _SEALS)
 
 
 def _aside(target: Location) -> Location:

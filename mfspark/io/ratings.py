@@ -83,7 +83,7 @@ class RatingsReader:
     def refuse_overlooked_values(self, table: Table) -> None:
         """Counting rows is a silent mistake if the table has a column that was meant as the rating."""
         others = [field.name for field in table.schema if field.name not in self.columns and is_number(field.type)]
-        others = [name for name in others if not columns.is_usual(name, "time") and not name.startswith("__index_")]
+        others = [name for name in others if not columns.is_usual(name, "time") and not columns.is_row_index(name)]
         if others and not self.has_values:
             raise InputError(
                 f"The input has no rating column, but {', '.join(map(repr, others))} might be one. Name it with "

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from mfspark.errors import InputError
+from mfspark.progress import without_passwords
 
 SHARED_DISK = "spark.mfspark.sharedDisk"
 _SECRET_NAMES = re.compile(r"secret|password|token|credential|access.?key|account.?key|private.?key|\.sas\b", re.I)
@@ -42,11 +43,13 @@ def scratch_folder() -> Path:
 
 
 def without_secrets(message: str, spark: SparkSession | None) -> str:
-    settings = spark.sparkContext.getConf().getAll() if spark else []
+    settings = []
+    with suppress(Py4JError, ConnectionError):  # The failure at hand may be the JVM's death.
+        settings = spark.sparkContext.getConf().getAll() if spark else []
     for name, value in settings:
         if _SECRET_NAMES.search(name) and len(value) >= 6 and not name.endswith(".provider"):
             message = message.replace(value, "***")
-    return re.sub(r"(?<=://)[^/\s:@]+:[^\s@]+@", "***@", message)
+    return without_passwords(message)
 
 
 @contextmanager
@@ -54,6 +57,8 @@ def plain_errors() -> Iterator[None]:
     """Turn the executors' failures that users can mend into one InputError."""
     try:
         yield
+    except PermissionError as error:
+        raise InputError(f"Permission is denied for {error.filename}. Check its owner and mode.") from None
     except (Py4JError, PySparkException) as error:
         trace = str(error)
         if ours := re.search(r"mfspark\.errors\.InputError: (.*)", trace):

@@ -41,7 +41,7 @@ def numbers(values: pa.Array, name: str) -> np.ndarray:
 def parse_numbers(text: pa.Array, name: str) -> pa.Array:
     lower = pc.utf8_lower(text)
     if all_match(lower, "^(true|false)$"):
-        return pc.equal(lower, "true").cast(pa.float64())
+        return pc.equal(lower, "true")
     if words := text.filter(pc.invert(pc.match_substring_regex(text, NUMBER))):
         raise InputError(
             f"Column {name!r} holds {words[0].as_py()!r}, which is not a plain number. Name a numeric column, "

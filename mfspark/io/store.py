@@ -13,6 +13,7 @@ from typing import Any
 
 from mfspark.errors import InputError
 from mfspark.io.locations import Location
+from mfspark.io.outputs import MODEL_FILE, is_litter
 
 FORMAT_VERSION = 1
 _COMMIT = re.compile(r"(\d{10})\.json")
@@ -48,6 +49,8 @@ class Store:
 
     def require_usable(self) -> None:
         names = [name for name in self.root.children() if name[0] not in "._" and name not in ("commits", "versions")]
+        names = [name for name in names if not is_litter(self.root / name)]
+        self.root.require_writable("--store")
         if not self.exists() and (names or (self.root.exists() and not self.root.is_folder())):
             raise InputError(f"{self.root} is neither empty nor a store. Choose another --store.")
 
@@ -92,8 +95,9 @@ class Store:
         """Delete the folders that `commit` doesn't list and that no later commit can."""
         names = [name for name in (self.root / "versions").children() if _VERSION.fullmatch(name)]
         dead = [name for name in names if _number(name) <= commit.sequence and not commit.entry(name)]
+        dead = [name for name in dead if not is_litter(self.folder(name))]
         for name in dead:
-            (self.folder(name) / "model.json").delete()
+            (self.folder(name) / MODEL_FILE).delete()
             self.folder(name).delete()
         return dead
 

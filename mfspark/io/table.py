@@ -110,7 +110,9 @@ class Table:
             )
 
         # Only Spark's writer marks a struct as an ML vector.
-        direct = self.pieces is not None and not any(pa.types.is_struct(kind) for kind in self.schema.types)
+        direct = (
+            self.pieces is not None and shares_disk(self.spark) and not any(map(pa.types.is_struct, self.schema.types))
+        )
         pieces = [_Mapped(piece, names, change) for piece in self.pieces or ()] if direct else None
         return Table(self.spark, pa.schema([*self.schema, *added]), make_frame, pieces)
 

@@ -1,6 +1,7 @@
 """Delimited text files, read on the driver."""
 
 import functools
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from glob import escape
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from mfspark.errors import InputError
 from mfspark.io import spellings
-from mfspark.io.columns import HEADERLESS, could_be_id
+from mfspark.io.columns import HEADERLESS, PANDAS_INDEX, could_be_id
 from mfspark.io.locations import Location
 from mfspark.options.jobs import Text
 from mfspark.progress import log
@@ -29,7 +30,7 @@ def read_text(files: list[Location], dialect: Text, named: Collection[str], list
     size = sum(status.size for file in files if (status := file.status()))
     if size > MAX_BYTES:
         raise InputError(f"The text input is {size / 2**30:.1f} GB, over the limit of 4 GB. Convert it to Parquet.")
-    parts = [_with_header(file, _cells(file, dialect), dialect.header, list_only) for file in files]
+    parts = [_with_header(file, _cells(file, dialect), dialect.header, named, list_only) for file in files]
     first, headerless = parts[0]
     for file, (part, _) in zip(files, parts, strict=True):
         if sorted(part.column_names) != sorted(first.column_names):
@@ -54,13 +55,18 @@ def _cells(file: Location, dialect: Text) -> pa.Table:
             return pa.table(read)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         cause = " ".join(str(error).split("Possible")[0].split())[:300]
-        raise InputError(f"Can't read {file} as Parquet or as text ({cause}). Check --sep and --encoding.") from None
+        raise InputError(
+            f"Can't read {file} as Parquet or as text ({cause}). Check --sep, --encoding and its line ends."
+        ) from None
 
 
-def _with_header(file: Location, cells: pa.Table, header: str, list_only: bool) -> tuple[pa.Table, bool]:
+def _with_header(
+    file: Location, cells: pa.Table, header: str, named: Collection[str], list_only: bool
+) -> tuple[pa.Table, bool]:
     columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
     columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
-    columns = [column for column in columns if column.null_count < len(column)]
+    while columns and columns[-1].null_count == len(columns[-1]):
+        columns.pop()
     if not columns:
         raise InputError(f"{file} is empty. Check the export that wrote it.")
     if len(columns) == 1 and not list_only:
@@ -75,25 +81,50 @@ def _with_header(file: Location, cells: pa.Table, header: str, list_only: bool) 
     if titles and _is_header(cells.slice(titles)):
         log.info("Skipped %d title line(s) above the header of %s", titles, file)
         cells = cells.slice(titles)
-    if header == "no" or (header == "auto" and not _is_header(cells)):
+    cells = _without_footer(file, cells)
+    # In a bare list of text ids, nothing but its name tells a header from the first id.
+    top = cells.column(0)[0].as_py()
+    bare = len(columns) == 1 and not could_be_id(top, named) and not _has_numbers_below(cells.column(0))
+    if header == "no" or (header == "auto" and (bare or not _is_header(cells))):
         return cells.rename_columns([*HEADERLESS, *cells.column_names[len(HEADERLESS) :]][: len(columns)]), True
     names = [column[0].as_py() for column in cells.columns]
     if names[-1] is None:
         raise InputError(f"Some rows of {file} have more cells than its header. Quote cells that hold the separator.")
-    names = [name or f"column{n}" for n, name in enumerate(names)]
+    names = [name or (f"column{n}" if n else PANDAS_INDEX) for n, name in enumerate(names)]
     if len({name.lower() for name in names}) < len(names):
         raise InputError(f"The header of {file} repeats a name: {', '.join(names)}. Rename one, or give --header no.")
-    return cells.slice(1).rename_columns(names), False
+    filled = [n for n, column in enumerate(cells.columns) if column.null_count < len(column)]
+    return cells.slice(1).rename_columns(names).select(filled), False
+
+
+def _without_footer(file: Location, cells: pa.Table) -> pa.Table:
+    first, *rest = (column[-1].as_py() for column in cells.columns)
+    if rest and re.fullmatch(r"(grand )?totals?:?", first or "", re.IGNORECASE) and any(rest):
+        raise InputError(f"{file} ends with a {first!r} row, which would be taken for data. Remove it.")
+    above = spellings.filled(cells.column(0)[-100:-1].combine_chunks()[1:])
+    if (
+        rest
+        and not any(rest)
+        and spellings.all_match(above, spellings.NUMBER)
+        and not re.match(spellings.NUMBER, first)
+    ):
+        log.info("Skipped the line %r at the end of %s", first[:60], file)
+        return cells.slice(0, len(cells) - 1)
+    return cells
 
 
 def _is_header(cells: pa.Table) -> bool:
     """Whether the first row holds no number, or a word on top of a column of numbers."""
-    tops = [spellings.filled(column[:1000].combine_chunks()) for column in cells.columns]
-    words = [not spellings.all_match(top[:1], spellings.NUMBER) for top in tops]
+    tops = [spellings.filled(column[:1].combine_chunks()) for column in cells.columns]
+    words = [not spellings.all_match(top, spellings.NUMBER) for top in tops]
     if all(word or not top[0].is_valid for word, top in zip(words, tops, strict=True)):
         return True
-    numeric = [spellings.all_match(top[1:], spellings.NUMBER) and top.null_count < len(top) - 1 for top in tops]
-    return any(word and below for word, below in zip(words, numeric, strict=True))
+    return any(word and _has_numbers_below(column) for word, column in zip(words, cells.columns, strict=True))
+
+
+def _has_numbers_below(column: pa.ChunkedArray) -> bool:
+    below = spellings.filled(column[1:1000].combine_chunks())
+    return spellings.all_match(below, spellings.NUMBER) and below.null_count < len(below)
 
 
 def _typed(column: pa.ChunkedArray, exact: bool) -> pa.ChunkedArray:

@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mfspark.errors import InputError
 from mfspark.io import columns, spellings
 from mfspark.io.table import Table
 from mfspark.options.tables import Reading
 
 _CLOCK_SLACK = 86_400 * 10**6
+_SERIAL_DAYS = (25_000 * 10**6, 75_000 * 10**6)  # The years 1968 to 2105, misread as seconds.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Window:
         times = spellings.instants(batch.column(self.column), self.column)
         if self.until is None:
             return times, {}
+        if _SERIAL_DAYS[0] < (pc.min(times).as_py() or 0) and pc.max(times).as_py() < _SERIAL_DAYS[1]:
+            raise InputError(
+                f"Column {self.column!r} holds numbers that could be a spreadsheet's days or seconds since 1970. "
+                "Save it as dates, such as 2026-03-01."
+            )
         age = self.until - times.fill_null(self.until).to_numpy()
         outside = (age < 0) | (age >= (self.length or np.inf))
         return times, {"missing_time": times.is_null().to_numpy(zero_copy_only=False), "outside_window": outside}

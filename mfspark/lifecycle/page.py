@@ -20,6 +20,7 @@ th { border-bottom: 1px solid #9aa5b1 } td { border-bottom: 1px solid #e4e7eb; o
 
 
 def check_page(target: Location, overwrite: bool) -> None:
+    target.require_writable("--output")
     if target.exists() and not overwrite:
         raise InputError(f"{target} exists. Choose another --output, or give --overwrite.")
     if target.exists() and (target.is_folder() or not _is_page(target)):

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from mfspark.api.loading import open_model
 from mfspark.api.recommender import Recommender
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError, RejectedError
 from mfspark.io.locations import locate
 from mfspark.io.models import encode
@@ -28,6 +28,7 @@ from mfspark.progress import log
 _REMEMBERED_RUNS = 400
 
 
+@restarting
 def retrain(
     data: DataFrame | Table, store: str | os.PathLike[str], *, init: Recommender | None = None, **options: Any
 ) -> dict[str, Any]:

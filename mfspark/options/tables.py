@@ -50,17 +50,17 @@ class Spread(Options):
 
 @dataclass(frozen=True)
 class Pairs(Options):
-    """Which columns name the user and the item."""
+    """Which columns make a table a ratings table. `split` and `predict` need only the first two."""
 
     user_col: str | None = option(None, text, "the user column; found by its usual names", "NAME")
     item_col: str | None = option(None, text, "the item column; found by its usual names", "NAME")
+    rating_col: str | None = option(None, text, "the rating column; none counts each row as one event", "NAME")
 
 
 @dataclass(frozen=True)
 class Reading(Pairs):
     """How a table's rows become ratings."""
 
-    rating_col: str | None = option(None, text, "the rating column; none counts each row as one event", "NAME")
     event_col: str | None = option(None, text, "a column of event types, in place of ratings", "NAME")
     event_weights: dict[str, float] | None = option(None, _weights, "the weight of each event type", "view=1,buy=5")
     time_col: str | None = option(None, text, "the column of event times", "NAME")

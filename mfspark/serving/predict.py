@@ -105,7 +105,9 @@ def _by_join(model: Factorization, role: int, table: Table, name: str, kind: pa.
     id_, features, bias = (f"{_JOINED}{role}_{part}" for part in ("id", "features", "bias"))
     factors = model.tables[role].frame.select("id", "features", "bias").toDF(id_, features, bias)
     wanted = functions.expr(f"try_cast({id_}_given AS {spark_type(kind).simpleString()})")
-    frame = table.frame.withColumn(f"{id_}_given", column(name)).join(factors, wanted == column(id_), "left")
+    whole_doubles = pa.types.is_floating(table.type_of(name)) and pa.types.is_string(kind)  # 7.0 is "7", not "7.0".
+    given = functions.nanvl(column(name), functions.lit(None)).cast("long") if whole_doubles else column(name)
+    frame = table.frame.withColumn(f"{id_}_given", given).join(factors, wanted == column(id_), "left")
     typical = model.typical[role]
 
     def find(batch: pa.RecordBatch) -> Rows:

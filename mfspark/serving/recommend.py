@@ -15,7 +15,7 @@ from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.plan import Size, plan_serving
 from mfspark.blocks.shards import Shards
 from mfspark.blocks.tables import fetch, to_table
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
 from mfspark.io import columns
 from mfspark.io.arrays import whole
@@ -51,6 +51,7 @@ class Desk:
     item_type: pa.DataType
 
 
+@restarting
 def recommend(model: Factorization, request: Request) -> tuple[Table, dict[str, Any]]:
     options = request.options
     if options.explain and model.objective.constrained:
@@ -103,8 +104,11 @@ def open_desk(
     if history is not None and reader:
         reader = replace(reader, user_type=user_type, item_type=item_type)
         scanned = scan_ratings(workspace, history, reader)
-    size = Size(scanned.tally.values.size if scanned else 0, *model.sizes, objective.width)
-    plan = plan_serving(size, workspace.resources, request.spread)
+    named = [table.rows for table, _ in user_columns if table is not history]
+    ratings = (scanned.tally.values.size if scanned else 0) + sum(rows or 0 for rows in named)
+    users = max(model.sizes[USERS], scanned.tally.users.estimate if scanned else 0)
+    size = Size(ratings, users, model.sizes[ITEMS], objective.width)
+    plan = plan_serving(size, request.options.top, workspace.resources, request.spread, None not in named)
     placement = Placement(workspace, plan.blocks, plan.on_driver)
     if scanned is None:
         histories = placement.share(Block.empty(user_type, item_type))

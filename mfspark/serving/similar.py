@@ -11,7 +11,7 @@ from mfspark.blocks.delivery import Placement
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.plan import Size, plan_serving
 from mfspark.blocks.tables import to_table
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
 from mfspark.io.arrays import to_matrix, whole
 from mfspark.io.table import Table
@@ -25,6 +25,7 @@ _ENOUGH_RATINGS = 5
 """An item with one rating is a copy of its rater, and so has a cosine near 1 with all else that only they rated."""
 
 
+@restarting
 def similar(model: Factorization, options: Similar, spread: Spread) -> tuple[Table, dict[str, Any]]:
     if not model.effective_rank:
         raise InputError(
@@ -52,7 +53,7 @@ def similar(model: Factorization, options: Similar, spread: Spread) -> tuple[Tab
 
     with Workspace(factors.spark) as workspace:
         size = Size(0, model.sizes[role], model.sizes[role], model.objective.width)
-        plan = plan_serving(size, workspace.resources, spread)
+        plan = plan_serving(size, top, workspace.resources, spread)
         placement = Placement(workspace, plan.blocks, plan.on_driver)
         own = placement.by_id(factors, factors.names, kind)
         table, notes = to_table(own.map(neighbours, placement.to_all(factors, plan.routed_items)), schema)

@@ -78,6 +78,7 @@ def test_rows_deleted_from_a_delta_table_stay_deleted(tmp_path):
         "spark.sql(f'DELETE FROM delta.`{sys.argv[2]}` WHERE `user` < 20')\n"
     )
     submit = [SPARK_HOME / "bin/spark-submit", "--packages", "io.delta:delta-spark_4.3_2.13:4.5.0"]
+    submit += ["--exclude-packages", "io.unitycatalog:unitycatalog-client,io.unitycatalog:unitycatalog-hadoop"]
     submit += [
         "--conf",
         "spark.sql.extensions=io.delta.sql.DeltaSparkSessionExtension",

@@ -1,0 +1,22 @@
+"""PySpark's worker daemon for local mode, with the slow imports done once, before it forks."""
+
+import importlib
+import sys
+from pathlib import Path
+
+
+def serve() -> None:
+    # A pip install has the same code unzipped beside the zip file, with its bytecode; the zip is compiled each time.
+    for entry in [Path(entry) for entry in sys.path if entry.endswith("/pyspark/python/lib/pyspark.zip")]:
+        if (entry.parents[2] / "__init__.py").exists() and str(entry.parents[3]) in sys.path:
+            sys.path.remove(str(entry))
+    daemon = importlib.import_module("pyspark.daemon")
+    importlib.import_module("pandas")  # Arrow imports it at its first array.
+    importlib.import_module("scipy.sparse")
+    importlib.import_module("mfspark.als.starts")
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    daemon.manager()
+
+
+if __name__ == "__main__":
+    serve()
