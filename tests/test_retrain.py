@@ -54,6 +54,7 @@ def test_a_warm_night_is_quick_stable_and_as_good_as_a_cold_one(job, retrain, tm
 @pytest.mark.parametrize("kind", KINDS)
 def test_alignment_leaves_every_score_as_it_was(job, retrain, tmp_path, kind):
     rows, options = KINDS[kind][0](), KINDS[kind][1]
+    options = options | ({"reg": 5, "alpha": 2} if kind == "implicit" else {})
     first, second = retrain(rows, **options), retrain(rows, **options, seed=3, cold=True)
     job("als", input=tmp_path / "in.parquet", output=tmp_path / "unaligned", seed=3, **options)
     aligned, unaligned, old = Saved.at(second["path"]), Saved.at(tmp_path / "unaligned"), Saved.at(first["path"])

@@ -38,7 +38,8 @@ def choose(training: Training) -> tuple[Als, list[dict[str, Any]]]:
     trials = Trials(training, holdouts, budget, 2 * sweeps, sweeps)
     tried = maximise(lambda point: trials.score(settings(point)), axes, trials.spent)
     trials.progress.close()
-    return settings(middle_of_the_best(tried, _NOISE)), trials.table
+    # On a coarse grid, so that rounding in the trials, which varies with the blocks, doesn't move the choice.
+    return settings({name: round(4 * at) / 4 for name, at in middle_of_the_best(tried, _NOISE).items()}), trials.table
 
 
 def tune(training: Training, budget: int) -> tuple[Als, list[dict[str, Any]]]:

@@ -53,15 +53,16 @@ class Bench:
         def loss(folder: str, names: tuple[str, str]) -> str:
             return f"{peers.mllib_loss(peers.saved_factors(self.folder / folder, self.shape, names), rows):.5g}"
 
-        def mllib(blocks: int, sweeps: int) -> dict[str, Any]:
+        def mllib(source: Path, blocks: int, sweeps: int) -> dict[str, Any]:
             return isolated(
-                peers.mllib_fit, self.ratings, self.folder / "mllib", self.cores, blocks, settings | {"maxIter": sweeps}
+                peers.mllib_fit, source, self.folder / "mllib", self.cores, blocks, settings | {"maxIter": sweeps}
             )
 
         theirs: dict[str, Any] = {"seconds": 0}
         if "mllib" not in self.without:
-            blocks = min((self.cores, 2 * self.cores, 10), key=lambda blocks: mllib(blocks, 1)["seconds"])
-            theirs = mllib(blocks, 10)
+            tenth = generate.ratings(self.folder, self.shape[0] // 10, self.shape[1] // 5, self.rows // 10)
+            blocks = min((self.cores, 2 * self.cores, 10), key=lambda blocks: mllib(tenth, blocks, 2)["seconds"])
+            theirs = mllib(self.ratings, blocks, 10)
             theirs["notes"] = f"{blocks} blocks, {theirs['blas']}, loss {loss('mllib', ('userFactors', 'itemFactors'))}"
         ways = {
             "ALS fit": ("12×", []),
@@ -98,7 +99,7 @@ class Bench:
 
     def ranks(self) -> None:
         for rank, target in (16, "1×"), (100, "2×"), (256, "2×"):
-            self._implicit_sweep(f"implicit sweep, rank {rank}", self.ratings, rank, 4, target)
+            self._implicit_sweep(f"implicit sweep, rank {rank}", self.ratings, rank, 3, target)
 
     def _implicit_sweep(self, work: str, source: Path, rank: int, sweeps: int, target: str, rivals: Any = None) -> None:
         rivals = [
