@@ -7,11 +7,12 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from mfspark.als.earlier import aligned, attach
 from mfspark.als.estimate import Pair
 from mfspark.als.factorization import Factorization
-from mfspark.als.finish import aligned, attach, publish
 from mfspark.als.half_step import Solver
 from mfspark.als.objective import Objective
+from mfspark.als.publish import publish
 from mfspark.als.settle import settle
 from mfspark.als.starts import cold_start, warm_start
 from mfspark.als.sweeps import State, converge

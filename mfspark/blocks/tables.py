@@ -48,7 +48,8 @@ def scan(
         groups = _balanced(table.pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
         # Pieces that hold their own rows travel in their tasks. Those that name files may share a whole model,
         # so they travel together in the function, which Spark broadcasts.
-        together, apart = (groups, [[]] * len(groups)) if workspace.shares_disk else ([[]] * len(groups), groups)
+        nothing: list[list[Piece]] = [[] for _ in groups]
+        together, apart = (groups, nothing) if workspace.shares_disk else (nothing, groups)
         tasks: Any = workspace.context.parallelize([Parcel(group) for group in apart], len(groups))
 
         def read(own: list[list[Piece]], index: int) -> Iterable[T]:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mfspark.als.earlier import attach
 from mfspark.als.estimate import Pair
-from mfspark.als.finish import attach, publish
 from mfspark.als.objective import Objective
+from mfspark.als.publish import publish
 from mfspark.als.settle import settle
 from mfspark.als.training import Training
 from mfspark.api.fitting import Fitted, train

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from mfspark.als.starts import singular_value
+from mfspark.als.directions import singular_value
 from mfspark.als.training import Training
 from mfspark.errors import InputError
 from mfspark.options.recommendation import Als

@@ -1,0 +1,116 @@
+"""What a file or folder can do, wherever it is."""
+
+import posixpath
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+
+class Status(NamedTuple):
+    is_folder: bool
+    size: int
+    modified: float
+
+
+class Location(ABC):
+    path: str
+    """Absolute, and as users would write it."""
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __truediv__(self, name: str) -> Self:
+        return self._at(posixpath.join(self.path, name))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def uri(self) -> str:
+        """The name to give Spark's writer."""
+        return self.path
+
+    @property
+    def literal_uri(self) -> str:
+        """The name to give Spark's reader, which would otherwise expand these characters."""
+        return "".join(f"\\{c}" if c in "\\[]{}*?" else c for c in self.uri)
+
+    @property
+    def parent(self) -> Self:
+        head, separator, rest = self.path.rpartition("://")
+        return self._at(head + separator + (posixpath.dirname(rest) or rest))
+
+    def ancestors(self) -> Iterator[Self]:
+        place = self
+        while (above := place.parent).path != place.path:
+            yield (place := above)
+
+    def holds(self, other: "Location") -> bool:
+        """Whether `other` is this place or inside it."""
+        return (other.path + "/").startswith(self.path.rstrip("/") + "/")
+
+    def exists(self) -> bool:
+        return self.status() is not None
+
+    def is_folder(self) -> bool:
+        status = self.status()
+        return status is not None and status.is_folder
+
+    def files(self) -> Iterator[str]:
+        """The files under this folder, by their paths from it."""
+        for name, status in self.children().items():
+            yield from (f"{name}/{rest}" for rest in (self / name).files()) if status.is_folder else [name]
+
+    def require_writable(self, option: str) -> None:
+        """Refuse early what is sure to fail late, where the file system can tell."""
+        return
+
+    @property
+    def renames_folders(self) -> bool:
+        """Whether a folder is renamed in one step. An object store moves it file by file."""
+        return self.uri.startswith(("file:", "hdfs:"))
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def _temporary(self) -> Self:
+        return self.parent / f".{self.name}.{uuid.uuid4().hex}.tmp"
+
+    @abstractmethod
+    def _at(self, path: str) -> Self: ...
+
+    @abstractmethod
+    def status(self) -> Status | None: ...
+
+    @abstractmethod
+    def children(self) -> dict[str, Status]:
+        """By name, in order. Empty if this is not a folder."""
+
+    @abstractmethod
+    def matches(self) -> list[Self]:
+        """What this path names when read as a glob."""
+
+    @abstractmethod
+    def open(self) -> IO[bytes]: ...
+
+    @abstractmethod
+    def write(self, content: bytes) -> None:
+        """Create or replace a file, so that no reader sees a part of it."""
+
+    @abstractmethod
+    def create(self, content: bytes) -> bool:
+        """Create a file only if it is absent. Of several racers, one gets True."""
+
+    @abstractmethod
+    def copy_from(self, file: Path) -> None: ...
+
+    @abstractmethod
+    def rename(self, target: "Location") -> None: ...
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Remove a file or a whole folder, if it is there."""

@@ -1,0 +1,132 @@
+"""Any file system that the session's Hadoop settings reach."""
+
+import io
+import os
+from pathlib import Path
+from typing import IO, Any, Self
+
+from py4j.protocol import Py4JJavaError
+
+from mfspark.io.locations.base import Location, Status
+from mfspark.io.locations.local import Local
+
+_CONDITIONAL_CREATE = "fs.option.create.conditional.overwrite"
+
+
+class Hadoop(Location):
+    def __init__(self, jvm: Any, system: Any, path: str) -> None:
+        self._jvm, self._system, self.path = jvm, system, path
+
+    def _at(self, path: str) -> Self:
+        return type(self)(self._jvm, self._system, path)
+
+    @property
+    def _java(self) -> Any:
+        return self._jvm.org.apache.hadoop.fs.Path(self.path if self.path.count("/") > 2 else self.path + "/")
+
+    def _ask(self, method: str) -> Any:
+        """The file system's answer about this path, or None if there is no such path."""
+        try:
+            return getattr(self._system, method)(self._java)
+        except Py4JJavaError as error:
+            if _is(error, "FileNotFoundException"):
+                return None
+            raise
+
+    @staticmethod
+    def _status(found: Any) -> Status:
+        return Status(found.isDirectory(), found.getLen(), found.getModificationTime() / 1000)
+
+    def status(self) -> Status | None:
+        found = self._ask("getFileStatus")
+        return None if found is None else self._status(found)
+
+    def children(self) -> dict[str, Status]:
+        found = (self._ask("listStatus") or []) if self.is_folder() else []
+        return dict(sorted((child.getPath().getName(), self._status(child)) for child in found))
+
+    def matches(self) -> list[Self]:
+        return [self._at(found.getPath().toString()) for found in self._ask("globStatus") or []]
+
+    def open(self) -> IO[bytes]:
+        status = self.status()
+        if status is None:
+            raise FileNotFoundError(self.path)
+        return io.BufferedReader(_HadoopStream(self._system.open(self._java), status.size))
+
+    def write(self, content: bytes) -> None:
+        if self.path.startswith("s3a:"):  # An object appears whole or not at all.
+            _fill(self._system.create(self._java, True), content)
+            return
+        temporary = self._temporary()
+        _fill(self._system.create(temporary._java, True), content)
+        self.delete()
+        temporary.rename(self)
+
+    def create(self, content: bytes) -> bool:
+        self._system.mkdirs(self.parent._java)
+        mounted = self._system.resolvePath(self.parent._java).toUri()
+        if mounted.getScheme() == "file":
+            return (Local(mounted.getPath()) / self.name).create(content)
+        if self._system.hasPathCapability(self._java, _CONDITIONAL_CREATE):
+            try:
+                _fill(self._system.createFile(self._java).must(_CONDITIONAL_CREATE, True).build(), content)
+            except Py4JJavaError:
+                if not self.exists():
+                    raise
+                return self.read() == content  # A retried request can lose to its own first try.
+            return True
+        temporary = self._temporary()
+        _fill(self._system.create(temporary._java, True), content)
+        try:
+            return bool(self._system.rename(temporary._java, self._java))
+        finally:
+            temporary.delete()
+
+    def copy_from(self, file: Path) -> None:
+        self._system.copyFromLocalFile(self._jvm.org.apache.hadoop.fs.Path(Local(file).uri), self._java)
+
+    def rename(self, target: Location) -> None:
+        self._system.mkdirs(self._at(target.parent.path)._java)
+        if not self._system.rename(self._java, self._at(target.path)._java):
+            raise OSError(f"Can't rename {self} to {target}")
+
+    def delete(self) -> None:
+        self._system.delete(self._java, True)
+
+
+class _HadoopStream(io.RawIOBase):
+    def __init__(self, stream: Any, size: int) -> None:
+        self._stream, self._size, self._position = stream, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(0, min(len(buffer), self._size - self._position))
+        if count:
+            self._stream.seek(self._position)
+            buffer[:count] = self._stream.readNBytes(count)
+            self._position += count
+        return count
+
+    def close(self) -> None:
+        if not self.closed:
+            self._stream.close()
+        super().close()
+
+
+def _is(error: Py4JJavaError, name: str) -> bool:
+    return bool(error.java_exception.getClass().getSimpleName() == name)
+
+
+def _fill(stream: Any, content: bytes) -> None:
+    stream.write(content)
+    stream.close()
