@@ -23,9 +23,8 @@ def spark(tmp_path_factory, mount):
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     settings = {
         "spark.driver.memory": "2g",
-        # Short runs gain nothing from the optimising JIT, and Spark 3.5's MLlib can crash in a system's own BLAS.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 "
-        "-Ddev.ludovic.netlib.blas.nativeLib=none -Ddev.ludovic.netlib.lapack.nativeLib=none",
+        # Short runs gain nothing from the optimising JIT, and MLlib's lineage needs a deep stack.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -Xss16m",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "OFF",
