@@ -53,7 +53,7 @@ class HalfStep:
         objective, exact = self.objective, self.solver is Solver.EXACT
         if objective.constrained:
             limits = direct.Constraints(objective.rank, *objective.l1(self.role), objective.nonnegative)
-            effort = (5000, 1e-6) if exact or objective.mllib else (100, 0.02)
+            effort = (5000, 1e-6) if exact else (100, 0.02)
             return direct.descend(ratings, X, curvatures, system, work, direct.dense_workspace(system), limits, *effort)
         diagonal = objective.feedback == "full" and not len(system.off_diagonal)  # One step is then the closed form.
         if exact and not diagonal:

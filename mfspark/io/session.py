@@ -70,6 +70,8 @@ def plain_errors() -> Iterator[None]:
             )
         elif unreadable := re.search(r"\[(?:FAILED_READ_FILE|CAST_INVALID_INPUT|DIVIDE_BY_ZERO)[\w.]*\] (.*)", trace):
             message = f"Spark couldn't read the input; check its files and --where. {unreadable[1]}"
+        elif damaged := re.search(r"Encountered error while reading file (\S+)", trace):  # Spark 3.5's wording.
+            message = f"Spark couldn't read {damaged[1]} Write the file again, or remove it."
         else:
             raise
         raise InputError(message) from None

@@ -29,7 +29,8 @@ def finite() -> Gate:
 def size(counts: Record, last: Record, max_shrink: float) -> Gate:
     shares = {name: count / last["counts"][name] for name, count in counts.items()}
     worst = min(shares, key=shares.__getitem__)
-    detail = f"{counts[worst]:,} {worst}, {shares[worst]:.0%} of the last version's {last['counts'][worst]:,}"
+    about = "" if worst in ("rows", "columns") else "about "
+    detail = f"{about}{counts[worst]:,} {worst}, {shares[worst]:.0%} of the last version's {last['counts'][worst]:,}"
     return Gate("size", shares[worst] >= 1 - max_shrink, f"{detail}; at least {1 - max_shrink:.0%} needed", shares)
 
 

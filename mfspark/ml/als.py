@@ -133,6 +133,8 @@ class ALSModel(Model, _ModelParams, FittedStage):
         added, names = pa.schema([pa.field(name, pa.float32(), nullable=False)]), self._id_columns()
         scored = with_scores(self.model.factorization, Table.of(dataset), Pairs(*names), "auto", added, pick)
         frame = scored.frame.where(~functions.isnan(column(name))) if strategy == "drop" else scored.frame
+        if dataset.sparkSession.version.startswith("3."):  # Only Spark 4's MLlib narrows the input's own ids.
+            return frame
         for role, own in enumerate(names):
             kind = scored.type_of(own) if own in scored.names else pa.int32()
             if is_number(kind) and kind != pa.int32() and self._narrowed().id_type(role) == pa.int32():
