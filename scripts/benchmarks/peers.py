@@ -143,7 +143,7 @@ def mllib_svd(source: str, output: str, cores: int, rank: int) -> Result:
 
     (spark, blas), began = _mllib_session(cores, output), time.perf_counter()
     rows = CoordinateMatrix(
-        spark.read.parquet(source).selectExpr("long(user)", "long(item)", "double(rating)").rdd.map(tuple)
+        spark.read.parquet(source).selectExpr("bigint(user)", "bigint(item)", "double(rating)").rdd.map(tuple)
     ).toRowMatrix()
     rows._java_matrix_wrapper._java_model.rows().cache()
     values = rows.computeSVD(rank).s
