@@ -41,8 +41,13 @@ class Cluster:
         self.folder, self.url, self.workers, self.options = folder, url, workers, options
 
     def executors(self):
-        children = (child for worker in self.workers for child in worker.children())
-        return [child for child in children if "CoarseGrainedExecutorBackend" in " ".join(child.cmdline())]
+        """Oldest first. Workers also start short-lived helpers, which may be gone before they are asked."""
+        found = []
+        for child in (child for worker in self.workers for child in worker.children()):
+            with suppress(psutil.NoSuchProcess):
+                if "CoarseGrainedExecutorBackend" in " ".join(child.cmdline()):
+                    found.append((child.create_time(), child.pid, child))
+        return [child for *_, child in sorted(found)]
 
     def submit(self, job, *arguments, kill_at=(), on_line=lambda line: None):
         """Returns the report. An executor is killed when a line starts with each of `kill_at` in turn."""
@@ -59,7 +64,7 @@ class Cluster:
                 on_line(line)
                 if waiting and line.startswith(waiting[0]):
                     waiting.pop(0)
-                    kill_tree(min(self.executors(), key=psutil.Process.create_time))
+                    kill_tree(self.executors()[0])
         assert run.returncode == 0 and not waiting, "".join(output[-60:])
         return json.loads(report.read_text())
 

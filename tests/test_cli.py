@@ -76,7 +76,7 @@ def test_passwords_are_masked_in_the_log_but_ports_are_not(caplog):
     assert caplog.messages == ["Wrote ftp://***@host/m and hdfs://node:8020/user/me@example.com"]
 
 
-@pytest.mark.parametrize("config", (ROOT / "conf").glob("*.toml"), ids=lambda path: path.name)
+@pytest.mark.parametrize("config", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_settings_are_valid(config):
     parse([config.stem.partition("-")[0], "--config", config]).check()
 
