@@ -9,7 +9,7 @@ from mfspark.als.sums import Sums, gram_of
 from mfspark.blocks.cells import Block
 from mfspark.blocks.grid import ITEMS, USERS, Grid
 from mfspark.kernels import conjugate_gradient, hashing
-from mfspark.kernels.arrays import aligned_zeros
+from mfspark.kernels.arrays import aligned_rows, aligned_zeros
 from mfspark.kernels.row_system import CONSTANT
 
 _DAMPING = 10.0  # Added to counts, so that rows with few ratings don't lead the principal directions.
@@ -49,7 +49,7 @@ def power_iteration(
             ratings, system = ratings_of(block, objective), objective.system(role, None)
             work, sums = checked_workspace(block, ratings, Y, system), Sums(gram=np.zeros((len(columns),) * 2))
             for tile, own in tiles(ratings, objective.width):
-                rows, residuals = X[tile], aligned_zeros(len(own.counts), objective.width)
+                rows, residuals = aligned_rows(X, tile), aligned_zeros(len(own.counts), objective.width)
                 rows[:, span] = 0
                 conjugate_gradient.solve_rows(own, rows, residuals, system, work, 0, 0.0)
                 shrink = (own.counts[:, None] + _DAMPING).astype(np.float32) ** -0.5 if damped else np.float32(1)
@@ -59,6 +59,7 @@ def power_iteration(
                 if damped:
                     bias = objective.bias_column(role)
                     rows[:, bias] += residuals[:, bias] / (own.counts + system.terms[CONSTANT, bias])
+                X[tile] = rows
             return X, sums
 
         return Estimate.of(grid.sides[role], run, current[role].rows, current[1 - role].neighbours)

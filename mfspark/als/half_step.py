@@ -12,9 +12,10 @@ from mfspark.als.sums import Sums, gram_of
 from mfspark.blocks.cells import Block
 from mfspark.kernels import conjugate_gradient, direct
 from mfspark.kernels import row_system as rs
-from mfspark.kernels.arrays import aligned_zeros
+from mfspark.kernels.arrays import aligned_rows, aligned_zeros
 
 _TILE_FLOATS = 1 << 16  # Rows are turned, solved and summed while they are in the L2 cache.
+_TEAM = 512
 
 
 class Solver(Enum):
@@ -39,12 +40,11 @@ class HalfStep:
         ratings = ratings_of(block, objective)
         work = checked_workspace(block, ratings, Y, system)
         for tile, own in tiles(ratings, objective.width):
-            rows = solved[tile]
-            rows[:] = X[tile]
-            apply_turn(rows, turn)
+            rows = apply_turn(aligned_rows(X, tile), turn)
             curvatures = aligned_zeros(len(rows) if objective.priors else 0, objective.width)
             sums.objective += self._run(own, rows, curvatures, system, work)
             sums += self._observe(rows, curvatures, own.counts)
+            solved[tile] = rows
         return solved, sums
 
     def _run(
@@ -90,7 +90,9 @@ def is_balanced(objective: Objective) -> bool:
 
 def ratings_of(block: Block, objective: Objective) -> rs.Ratings:
     """Implicit feedback counts only the positive values, as MLlib does."""
-    return rs.Ratings(*block.ratings, block.liked if objective.feedback == "implicit" else block.ratings.counts)
+    starts, columns, values = block.ratings
+    counts = block.liked if objective.feedback == "implicit" else block.ratings.counts
+    return rs.Ratings(starts[:-1], starts[1:], columns, values, counts)
 
 
 def checked_workspace(block: Block, ratings: rs.Ratings, Y: np.ndarray, system: rs.System) -> rs.Workspace:
@@ -99,13 +101,13 @@ def checked_workspace(block: Block, ratings: rs.Ratings, Y: np.ndarray, system: 
     return rs.workspace(ratings, Y, system)
 
 
-def tiles(ratings: rs.Ratings, width: int) -> Iterator[tuple[slice, rs.Ratings]]:
-    step = max(512, _TILE_FLOATS // width)
-    for lo in range(0, len(ratings.counts), step):
-        yield (
-            slice(lo, lo + step),
-            ratings._replace(starts=ratings.starts[lo : lo + step + 1], counts=ratings.counts[lo : lo + step]),
-        )
+def tiles(ratings: rs.Ratings, width: int) -> Iterator[tuple[np.ndarray, rs.Ratings]]:
+    """Every row once, as (positions, their ratings). Long rows go with their like, to be solved as a team."""
+    lengths = ratings.ends - ratings.starts
+    is_long = 4 * width * lengths > conjugate_gradient.NEAR_BYTES
+    long, short = np.flatnonzero(is_long), np.flatnonzero(~is_long)
+    for rows, step in (long[np.argsort(-lengths[long])], _TEAM), (short, max(_TEAM, _TILE_FLOATS // width)):
+        yield from ((rows[lo : lo + step], ratings.take(rows[lo : lo + step])) for lo in range(0, len(rows), step))
 
 
 def apply_turn(X: np.ndarray, turn: np.ndarray | None) -> np.ndarray:

@@ -16,3 +16,8 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
     raw = np.zeros(rows * width + FLOATS_A_LINE, np.float32)
     start = -raw.ctypes.data % CACHE_LINE // 4
     return raw[start : start + rows * width].reshape(rows, width)
+
+
+def aligned_rows(matrix: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """A copy of some rows that starts on a cache line."""
+    return matrix.take(positions, 0, aligned_zeros(len(positions), matrix.shape[1]), mode="clip")

@@ -43,7 +43,7 @@ def solve_exactly(
     """Set each row of X to its system's solution, leaving dependent columns as they are. Returns the objective."""
     objective = 0.0
     for u in range(len(X)):
-        x, n = row(X, u), rs.unpack(ratings, u, system, work)
+        x, n = row(X, u), rs.unpack(ratings, ratings.starts[u], ratings.ends[u], system, work)
         reached = 0.0
         for attempt in range(2):  # The second removes the error of the float32 sums.
             reached = rs.start(x, n, ratings.counts[u], system, work)
@@ -74,7 +74,7 @@ def descend(
     A, r = dense.matrix, dense.vector
     objective = 0.0
     for u in range(len(X)):
-        x, n = row(X, u), rs.unpack(ratings, u, system, work)
+        x, n = row(X, u), rs.unpack(ratings, ratings.starts[u], ratings.ends[u], system, work)
         objective += rs.start(x, n, ratings.counts[u], system, work)
         _form(n, u, curvatures, system, work, dense)
         l1, gained = constraints.l1 + constraints.l1_per_count * ratings.counts[u], 0.0
@@ -126,7 +126,7 @@ def explain_rows(
     for i in range(len(targets)):
         u = owners[i]
         if u != current:
-            current, n = u, rs.unpack(ratings, u, system, work)
+            current, n = u, rs.unpack(ratings, ratings.starts[u], ratings.ends[u], system, work)
             rs.start(row(blank, 0), n, ratings.counts[u], system, work)
             _form(n, u, blank[:0], system, work, dense)
             _factor(dense.matrix)
@@ -136,7 +136,7 @@ def explain_rows(
             z[k] = dense.vector[k]
         dots(work.neighbours, 0, n, span, z, s, False)
         first = ratings.starts[u]
-        for j in range(ratings.starts[u + 1] - first):
+        for j in range(ratings.ends[u] - first):
             offer(shares[i], columns[i], s[j] * work.numbers[rs.COEFFICIENT, j], ratings.columns[first + j])
 
 

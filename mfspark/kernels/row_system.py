@@ -24,8 +24,9 @@ EXPLICIT, IMPLICIT, FULL = range(3)
 
 # The rows of System.terms.
 CONSTANT, PER_COUNT, PER_DOUBT, PRIOR, FREE = range(5)
-# The rows of Workspace.vectors.
-RESIDUAL, DIAGONAL, CURVATURE, DIRECTION, PRODUCT, INVERSE = range(6)
+# The rows of Workspace.vectors, once for each row that is being solved.
+VECTORS = 6
+RESIDUAL, DIAGONAL, CURVATURE, DIRECTION, PRODUCT, INVERSE = range(VECTORS)
 # The rows of Workspace.numbers.
 WEIGHT, TARGET, SCORE, COEFFICIENT = range(4)
 
@@ -33,13 +34,17 @@ _TILE_BYTES = 12 << 10  # The neighbours of a tile stay in the L1 cache between 
 
 
 class Ratings(NamedTuple):
-    """Compressed sparse rows: row u rates `columns[starts[u]:starts[u + 1]]`."""
+    """Row u rates `columns[starts[u]:ends[u]]`."""
 
     starts: np.ndarray
+    ends: np.ndarray
     columns: np.ndarray
     values: np.ndarray
     counts: np.ndarray
     """The count that D scales with, for each row."""
+
+    def take(self, rows: np.ndarray) -> "Ratings":
+        return self._replace(starts=self.starts[rows], ends=self.ends[rows], counts=self.counts[rows])
 
 
 class System(NamedTuple):
@@ -60,23 +65,23 @@ class Workspace(NamedTuple):
     vectors: np.ndarray
     numbers: np.ndarray
     neighbours: np.ndarray
-    """The addresses of the current row's neighbours."""
+    """The addresses of the unpacked cells' neighbours."""
     off_diagonal: np.ndarray
     """The addresses of the rows of System.off_diagonal."""
-    other_side: tuple[int, int]
-    """The other side's first address, and its bytes a row."""
+    other_side: tuple[int, int, int]
+    """The other side's first address, bytes a row, and rows."""
 
 
 def workspace(ratings: Ratings, Y: np.ndarray, system: System) -> Workspace:
     """Scratch arrays for solving against Y. They hold addresses, so Y and the system must outlive them."""
-    longest = padded(int(np.diff(ratings.starts).max(initial=0)) + 2 * AHEAD)
+    longest = padded(int((ratings.ends - ratings.starts).max(initial=0)) + 2 * AHEAD)
     stride, shared = 4 * Y.shape[1], system.off_diagonal
     return Workspace(
-        aligned_zeros(6, Y.shape[1]),
+        aligned_zeros(VECTORS, Y.shape[1]),
         aligned_zeros(4, longest),
         np.full(longest, Y.ctypes.data),
         shared.ctypes.data + stride * np.arange(min(len(shared), -(-system.used // GROUP) * GROUP)),
-        (Y.ctypes.data, stride),
+        (Y.ctypes.data, stride, len(Y)),
     )
 
 
@@ -88,14 +93,12 @@ def shape_of(system: System) -> tuple[int, int]:
 
 
 @helper
-def unpack(ratings: Ratings, u: int, system: System, work: Workspace) -> int:
-    """Fill in row u's neighbours, weights and targets. Returns their number, padded to whole groups."""
-    lo = ratings.starts[u]
-    n = ratings.starts[u + 1] - lo
-    values, following = ratings.values[lo:], ratings.columns[lo:]
+def unpack(ratings: Ratings, lo: int, hi: int, system: System, work: Workspace) -> int:
+    """Fill in the neighbours, weights and targets of cells lo to hi. Returns their number, padded to whole groups."""
+    n, values, following = hi - lo, ratings.values[lo:], ratings.columns[lo:]
     w, t = row(work.numbers, WEIGHT), row(work.numbers, TARGET)
-    # Running on into the next row gives valid padding, and prefetches that row's first neighbours.
-    base, stride = work.other_side
+    # Running on into the next cells gives valid padding, and prefetches their neighbours.
+    base, stride, _ = work.other_side
     for j in range(min(n + AHEAD + GROUP, len(following))):
         work.neighbours[j] = base + np.int64(following[j]) * np.int32(stride)
     offset, gain = np.float32(system.offset), np.float32(system.gain)
@@ -115,15 +118,24 @@ def unpack(ratings: Ratings, u: int, system: System, work: Workspace) -> int:
 @helper
 def start(x: Any, n: int, count: int, system: System, work: Workspace) -> float:
     """Set the RESIDUAL of x, DIAGONAL (of G + D) and CURVATURE (of the rest of A); return its objective."""
+    clear(0, system, work)
+    return add_ratings(x, n, 0.0, 0, system, work) + add_penalty(x, count, 0, system, work)
+
+
+@helper
+def clear(own: int, system: System, work: Workspace) -> None:
+    """The first part of `start`, for the row whose vectors begin at `own`."""
+    for k in range(0, shape_of(system)[0], LANES):
+        for vector in RESIDUAL, CURVATURE, PRODUCT:
+            store(row(work.vectors, own + vector), k, splat(0))
+
+
+@helper
+def add_ratings(x: Any, n: int, objective: float, own: int, system: System, work: Workspace) -> float:
+    """The second, for the n cells that are unpacked. Returns `objective` with their part added."""
     span, tile = shape_of(system)
-    r, diagonal, curvature = row(work.vectors, RESIDUAL), row(work.vectors, DIAGONAL), row(work.vectors, CURVATURE)
     w, t = row(work.numbers, WEIGHT), row(work.numbers, TARGET)
     s, e = row(work.numbers, SCORE), row(work.numbers, COEFFICIENT)
-    shared = row(work.vectors, PRODUCT)
-    for k in range(0, span, LANES):
-        store(r, k, splat(0)), store(curvature, k, splat(0)), store(shared, k, splat(0))
-
-    objective = 0.0
     for lo in range(0, n, tile):
         hi = min(lo + tile, n)
         dots(work.neighbours, lo, hi, span, x, s, True)
@@ -137,18 +149,25 @@ def start(x: Any, n: int, count: int, system: System, work: Workspace) -> float:
             else:
                 error = error + (target if system.kind == IMPLICIT else target * target) - score * (target + miss)
         objective += total(error)
-        add_combination(work.neighbours, lo, hi, span, e, r)
+        add_combination(work.neighbours, lo, hi, span, e, row(work.vectors, own + RESIDUAL))
         if system.kind != FULL:
-            add_squares(work.neighbours, lo, hi, span, w, curvature)
+            add_squares(work.neighbours, lo, hi, span, w, row(work.vectors, own + CURVATURE))
+    return objective
 
+
+@helper
+def add_penalty(x: Any, count: int, own: int, system: System, work: Workspace) -> float:
+    """The last: the terms in G, D and the prior."""
+    span, _ = shape_of(system)
+    r, shared = row(work.vectors, own + RESIDUAL), row(work.vectors, own + PRODUCT)
     add_combination(work.off_diagonal, 0, len(work.off_diagonal), span, x, shared)
-    counted, doubt, penalty = splat(count), splat(curvature[system.doubt_column]), splat(0)
+    counted, doubt, penalty = splat(count), splat(work.vectors[own + CURVATURE, system.doubt_column]), splat(0)
     for k in range(0, span, LANES):
         d = load(row(system.terms, CONSTANT), k) + counted * load(row(system.terms, PER_COUNT), k)
         d = d + doubt * load(row(system.terms, PER_DOUBT), k)
         prior = load(row(system.terms, PRIOR), k)
         pull = load(shared, k) + d * load(x, k) - prior
-        store(diagonal, k, d)
+        store(row(work.vectors, own + DIAGONAL), k, d)
         store(r, k, load(r, k) - pull)
         penalty = penalty + (pull - prior) * load(x, k)
-    return objective + total(penalty)
+    return total(penalty)
