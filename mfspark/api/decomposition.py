@@ -15,7 +15,8 @@ from mfspark.blocks.tables import fetch
 from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.decomposition import similarity
 from mfspark.decomposition.fit import Components, decompose
-from mfspark.decomposition.matrix import Source, read_matrix
+from mfspark.decomposition.reading import Source, read_matrix
+from mfspark.decomposition.routes import surely_by_columns
 from mfspark.decomposition.transform import transform
 from mfspark.errors import InputError
 from mfspark.io.arrays import to_lists, to_matrix, whole
@@ -165,13 +166,14 @@ def gram_table(table: Table, given: Mapping[str, Any]) -> tuple[Table, dict[str,
         similarity.refuse_too_many(rows if options.of == "rows" else columns, options)
 
     with Workspace(table.spark) as workspace:
-        source = read_matrix(workspace, table, MatrixLayout.pick(given), Reading.pick(given), Spread.pick(given), check)
+        source = read_matrix(workspace, table, given, check)
         result, report = similarity.gram(source.matrix, options)
     return result, {"rows": source.rows, **report}
 
 
 def read_source(workspace: Workspace, table: Table, given: Mapping[str, Any]) -> Source:
-    return read_matrix(workspace, table, MatrixLayout.pick(given), Reading.pick(given), Spread.pick(given))
+    widest = surely_by_columns(table.rows or 0, Svd.pick(given), workspace.resources)
+    return read_matrix(workspace, table, given, products_up_to=widest)
 
 
 def fit_source(source: Source, options: Svd, earlier: Model | None = None) -> Decomposition:

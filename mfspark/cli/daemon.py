@@ -1,5 +1,6 @@
 """PySpark's worker daemon for local mode, with the slow imports done once, before it forks."""
 
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -12,9 +13,10 @@ def serve() -> None:
             sys.path.remove(str(entry))
     daemon = importlib.import_module("pyspark.daemon")
     importlib.import_module("pandas")  # Arrow imports it at its first array.
-    importlib.import_module("scipy.sparse")
+    importlib.import_module("mfspark.decomposition.matrix")
     importlib.import_module("mfspark.als.starts")
     importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    gc.freeze()  # Or each worker would walk, and so copy, all of this at its first collection.
     daemon.manager()
 
 

@@ -47,6 +47,8 @@ def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
     try:
         with ThreadPoolExecutor(1) as pool:  # Our imports go on while the JVM starts.
             running = pool.submit(importlib.import_module, "mfspark.cli.running")
+            if command.job in ("pca", "svd", "transform", "gram"):
+                pool.submit(importlib.import_module, "mfspark.api.decomposition")
             try:
                 spark = sessions.start(command.job, command.master, command.conf)
             except Exception as error:

@@ -11,13 +11,11 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from mfspark.decomposition.matrix import Chunk, Matrix
+from mfspark.decomposition.moments import PRODUCT_ROWS, TILE_CELLS, add_products
 from mfspark.io.matrices import Data
 
-_TILE_CELLS = 1 << 15
-_GRAM_TILE_ROWS = 256
 _ROUNDING = 4e-15
 
 
@@ -64,7 +62,7 @@ class Centring:
         if sparse.issparse(data):
             yield self.adjusted(data)
             return
-        step = max(least_rows, _TILE_CELLS // data.shape[1])
+        step = max(least_rows, TILE_CELLS // data.shape[1])
         yield from (self.adjusted(data[lo : lo + step]) for lo in range(0, len(data), step))
 
     def times(self, data: Data, vectors: np.ndarray) -> np.ndarray:
@@ -73,18 +71,21 @@ class Centring:
 
 
 def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
-    """MᵀM."""
-    width = matrix.columns
+    """MᵀM. It takes a pass, unless the matrix's moments have their products."""
+    width, moments = matrix.columns, matrix.moments
 
     def partial(chunks: Iterable[Chunk], own: Centring) -> np.ndarray:
         upper = np.zeros((width, width), order="F")
-        for tile in (tile for chunk in chunks for tile in own.tiles(chunk.data, _GRAM_TILE_ROWS)):
-            if sparse.issparse(tile):
-                product = (tile.T @ tile).tocoo()
-                upper[product.row, product.col] += product.data
-            else:
-                upper = blas.dsyrk(1.0, tile.T, 1.0, upper, overwrite_c=True)
+        for chunk in chunks:
+            for tile in own.tiles(chunk.data, PRODUCT_ROWS):
+                add_products(upper, tile)
         return upper
 
-    upper = np.triu(matrix.chunks.map(partial, matrix.chunks.share(centring)).reduce(np.add, 8 * width**2))
-    return upper + np.triu(upper, 1).T - matrix.rows * np.outer(centring.leftover, centring.leftover)
+    if moments.products is None:
+        upper = matrix.chunks.map(partial, matrix.chunks.share(centring)).reduce(np.add, 8 * width**2)
+        upper -= matrix.rows * np.outer(centring.leftover, centring.leftover)
+    else:
+        unshifted = moments.mean - centring.shift
+        upper = (moments.products + matrix.rows * np.outer(unshifted, unshifted)) / centring.scale
+        upper /= centring.scale[:, None]
+    return np.triu(upper) + np.triu(upper, 1).T

@@ -16,6 +16,7 @@ from mfspark.progress import Progress
 _SPARE = 4
 _BASIS_BLOCKS = 6
 _MOST_PARTS = 12
+_WELL_APART = 1e-3
 _FLOOR = 1e-13  # Residuals this small beside the largest eigenvalue are rounding.
 
 
@@ -86,7 +87,7 @@ def combined(weights: np.ndarray, parts: list[Vectors]) -> Vectors:
 
 
 def _orthonormal(vectors: Vectors, basis: list[Vectors], mix: np.ndarray | None = None) -> Vectors:
-    """Orthonormal vectors for what `mix` times `vectors` adds to the basis. Twice, to remove the first's rounding."""
+    """Orthonormal vectors for what `mix` times `vectors` adds to the basis. `mix` gives about unit lengths."""
     for _ in range(2):
         products = inner(vectors, [vectors, *basis])
         count = len(products)
@@ -96,4 +97,6 @@ def _orthonormal(vectors: Vectors, basis: list[Vectors], mix: np.ndarray | None 
         independent = squares > 1e-12 * squares[-1]
         whiten = (axes[:, independent] / np.sqrt(squares[independent])).T
         vectors, mix = combined(whiten @ np.hstack([mix, -overlap]), [vectors, *basis]), None
+        if squares[0] > _WELL_APART * max(squares[-1], 1):  # Otherwise a second round removes the first's rounding.
+            break
     return vectors

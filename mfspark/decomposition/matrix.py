@@ -1,37 +1,22 @@
-"""A matrix as cached chunks of rows, from any layout."""
+"""A matrix as chunks of rows."""
 
-import functools
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
-from mfspark.blocks.cells import Block, ScannedRatings, scan_ratings
-from mfspark.blocks.plan import Size, plan_for
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import rebatched, scan
-from mfspark.blocks.windows import within
-from mfspark.blocks.workspace import Workspace
-from mfspark.decomposition.moments import Moments
+from mfspark.decomposition.moments import Moments, merged, moments_of
 from mfspark.errors import InputError
-from mfspark.io.ids import Ids, keys_of, positions_in
-from mfspark.io.matrices import Data, MatrixReader, check_values, compact
-from mfspark.io.ratings import NO_RATING, RatingsReader
-from mfspark.io.table import Table
-from mfspark.io.window import Window
+from mfspark.io.ids import keys_of
+from mfspark.io.matrices import Data
 from mfspark.kernels import hashing
-from mfspark.options.tables import MatrixLayout, Reading, Spread
 
-_CHUNK_BYTES = 12 << 20
 _SLAB_BYTES = 128 << 20
-_CELLS_A_CHUNK = 4_000_000
-_ROWS_A_CHUNK = 250_000  # Each row becomes a dense row of scores.
 
 
 class Chunk(NamedTuple):
@@ -89,145 +74,28 @@ class Matrix:
 
         delivered = self.chunks.map(cut).shuffle(slabs)
         flipped = delivered.map(join, delivered.share(self.column_ids), delivered.index)
-        return _surveyed(flipped.keep_each(), self.column_ids.type, pa.array(np.arange(self.rows)))
+        return surveyed(flipped.keep_each(), self.column_ids.type, pa.array(np.arange(self.rows)))
 
 
-class Source(NamedTuple):
-    matrix: Matrix
-    layout: dict[str, Any]
-    """How the table was read, for `transform` to repeat."""
-    rows: dict[str, Any]
-    newest: int | None
-    exchange: str
+class _Shape(NamedTuple):
+    """Of one chunk."""
+
+    rows: int
+    columns: int
+    cells: int
+    is_sparse: bool
+    first_id: Any
 
 
-def read_matrix(
-    workspace: Workspace,
-    table: Table,
-    layout: MatrixLayout,
-    reading: Reading,
-    spread: Spread,
-    check_shape: Callable[[int, int], None] = lambda rows, columns: None,
-) -> Source:
-    """`check_shape` is told the rough shape, 0 where unknown, as early as it can be."""
-    reader, gaps_allowed = MatrixReader.of(table, layout, reading), layout.missing == "mean"
-    if reader is None:
-        ratings = RatingsReader.of(table, reading)
-        if reading.rating_col != NO_RATING:
-            ratings.refuse_overlooked_values(table)
-        scanned, blocks = rating_blocks(workspace, table, ratings, spread)
-        check_shape(scanned.tally.users.estimate, scanned.tally.items.estimate)
-        blocks = blocks.keep()
-        ids = _all_items(blocks, ratings.item_type, scanned.tally.items.estimate)
-        chunks = blocks.map(lambda block, ids: chunks_of(block, ids, gaps_allowed), blocks.share(ids))
-        found = replace(reading, user_col=ratings.user, item_col=ratings.item, rating_col=ratings.rating or NO_RATING)
-        described: dict[str, Any] = {
-            "missing": layout.missing,
-            "reading": {name: getattr(found, name) for name in Reading.names()},
-        }
-        return Source(
-            _surveyed(chunks.keep_each(), ratings.user_type, ids),
-            described,
-            scanned.tally.rows,
-            scanned.tally.newest,
-            spread.exchange,
-        )
-
-    def read(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
-        for batch in rebatched(batches, _CHUNK_BYTES):
-            ids = batch.column(reader.id) if reader.id else pa.nulls(len(batch))
-            yield Chunk(ids.take(np.arange(len(ids))), checked_rows(reader, batch, None, gaps_allowed))
-
-    dropped, newest = Counter[str](), None
-    if window := Window.of(table, reading):
-        table, dropped, newest = within(workspace, table.select(list({*reader.columns, window.column})), window)
-    check_shape(table.rows or 0, len(reader.numeric))
-    id_type = table.type_of(reader.id) if reader.id else None
-    rows = scan(workspace, table, reader.columns, read)
-    # Reading local Parquet again is faster than writing a copy of it.
-    matrix = _surveyed(
-        rows if table.pieces and workspace.shares_disk else rows.keep_each(),
-        id_type,
-        pa.array(reader.numeric) or None,
-    )
-    described = {"missing": layout.missing, "features_col": reader.features, "columns": list(reader.numeric)}
-    return Source(
-        matrix,
-        described,
-        {"read": matrix.rows + dropped.total(), "used": matrix.rows, "dropped": dropped},
-        newest,
-        spread.exchange,
-    )
-
-
-def checked_rows(reader: MatrixReader, batch: pa.RecordBatch, width: int | None, gaps_allowed: bool) -> Data:
-    data = reader.read(batch, width)
-    check_values(
-        data,
-        gaps_allowed,
-        functools.partial(reader.row_name, batch),
-        reader.numeric.__getitem__ if reader.numeric else int,
-    )
-    return data
-
-
-def rating_blocks(
-    workspace: Workspace, table: Table, reader: RatingsReader, spread: Spread
-) -> tuple[ScannedRatings, Shards[Block]]:
-    scanned = scan_ratings(workspace, table, replace(reader, keeps_gaps=True), np.float64)
-    scanned.require_rows()
-    tally = scanned.tally
-    plan = plan_for(Size(tally.values.size, tally.users.estimate, tally.items.estimate, 1), workspace.resources, spread)
-    return scanned, scanned.user_blocks(plan.blocks, "sum")
-
-
-def chunks_of(block: Block, column_ids: pa.Array, gaps_allowed: bool) -> Iterator[Chunk]:
-    """A block's rows over the given columns; its other columns are left out."""
-    starts, columns, values = block.ratings.renumbered(positions_in(column_ids, block.column_ids.values))
-    starts = starts.astype(np.int32)
-    data, ids = sparse.csr_array((values, columns, starts), (len(block.ids), len(column_ids))), block.ids.values
-    check_values(data, gaps_allowed, lambda row: f"row {ids[row].as_py()!r}", lambda column: column_ids[column].as_py())
-    step = min(_ROWS_A_CHUNK, max(1, _CELLS_A_CHUNK * len(ids) // max(1, data.nnz)))
-    for lo in range(0, len(ids), step):
-        yield Chunk(ids.take(np.arange(lo, min(lo + step, len(ids)))), compact(data[lo : lo + step]))
-
-
-def _all_items(blocks: Shards[Block], kind: pa.DataType, about: int) -> pa.Array:
-    items = blocks.map(lambda block: block.column_ids.values).reduce(
-        lambda a, b: Ids.union([a, b], kind)[0].values, 32 * about
-    )
-    return items.take(pc.sort_indices(items))
-
-
-def _summed(first: list[Moments], second: list[Moments]) -> list[Moments]:
-    """Each holds one value or none."""
-    return [first[0] + second[0]] if first and second else first or second
-
-
-def _surveyed(kept: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column_ids: pa.Array | None) -> Matrix:
-    """With no ids given, rows and columns are named by their positions."""
-
-    def survey(own: Iterable[Chunk]) -> tuple[list[tuple[int, int, int, bool, Any]], list[Moments]]:
-        shapes, moments = [], list[Moments]()
-        for ids, data, _ in own:
-            shapes.append((*data.shape, data.size, sparse.issparse(data), ids[0].as_py()))
-            if data.shape[1] == shapes[0][1]:  # Any other is refused below.
-                moments = _summed(moments, [Moments.of(data)])
-        return shapes, moments
-
-    surveys = kept.map(survey).keep()
+def surveyed(
+    chunks: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column_ids: pa.Array | None, products_up_to: int = 0
+) -> Matrix:
+    """The matrix of these chunks, after one pass. With no ids given, rows and columns are named by their positions."""
+    surveys = chunks.map(lambda own: _survey(own, products_up_to)).keep()
     by_shard = surveys.map(operator.itemgetter(0)).collect()
-    found = [shape for own in by_shard for shape in own]
-    if not found or not found[0][1]:
-        raise InputError("The matrix has no rows or no columns. Check the input and --where.")
-    _, widths, cells, kinds, names = zip(*found, strict=True)
-    for width, name in zip(widths, names, strict=True):
-        if width != widths[0]:
-            raise InputError(
-                f"The rows must all have one length, but row {names[0]!r} has {widths[0]} values and row {name!r} "
-                f"has {width}. Mend or drop one kind."
-            )
-    firsts = np.cumsum([0, *(sum(shape[0] for shape in own) for own in by_shard)]).tolist()
+    shapes = [shape for own in by_shard for shape in own]
+    width = _common_width(shapes)
+    firsts = np.cumsum([0, *(sum(shape.rows for shape in own) for own in by_shard)]).tolist()
 
     def placed(own: Iterable[Chunk], index: int) -> Iterator[Chunk]:
         first = firsts[index]
@@ -235,15 +103,39 @@ def _surveyed(kept: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column
             yield Chunk(ids if id_type else pa.array(np.arange(first, first + len(ids))), data, first)
             first += len(ids)
 
-    each = surveys.map(operator.itemgetter(1))
-    (moments,) = each.reduce(_summed, 24 * widths[0])
-    column_ids = pa.array(np.arange(widths[0], dtype=np.int32)) if column_ids is None else column_ids
+    moments = surveys.map(operator.itemgetter(1)).reduce(merged, 8 * width * (3 + width * (width <= products_up_to)))
+    assert moments
+    column_ids = pa.array(np.arange(width, dtype=np.int32)) if column_ids is None else column_ids
     if len(empty := np.flatnonzero(moments.count == 0)):
         raise InputError(
             f"Column {column_ids[int(empty[0])].as_py()!r} has no values, so it has no mean. Leave it out."
         )
     if not np.isfinite(moments.scatter.sum() + firsts[-1] * (moments.mean @ moments.mean)):
         raise InputError("The matrix holds values whose squares overflow. Rescale it.")
-    return Matrix(
-        kept.map(placed, kept.index), firsts[-1], id_type or pa.int64(), column_ids, moments, sum(cells), any(kinds)
-    )
+    cells, is_sparse = sum(shape.cells for shape in shapes), any(shape.is_sparse for shape in shapes)
+    kind = id_type or pa.int64()
+    return Matrix(chunks.map(placed, chunks.index), firsts[-1], kind, column_ids, moments, cells, is_sparse)
+
+
+def _survey(chunks: Iterable[Chunk], products_up_to: int) -> tuple[list[_Shape], Moments | None]:
+    shapes = list[_Shape]()
+
+    def noted() -> Iterator[Data]:
+        for ids, data, _ in chunks:
+            shapes.append(_Shape(data.shape[0], data.shape[1], data.size, sparse.issparse(data), ids[0].as_py()))
+            if shapes[-1].columns == shapes[0].columns:  # The driver refuses any other.
+                yield data
+
+    return shapes, moments_of(noted(), products_up_to)
+
+
+def _common_width(shapes: list[_Shape]) -> int:
+    if not shapes or not shapes[0].columns:
+        raise InputError("The matrix has no rows or no columns. Check the input and --where.")
+    for shape in shapes:
+        if shape.columns != shapes[0].columns:
+            raise InputError(
+                f"The rows must all have one length, but row {shapes[0].first_id!r} has {shapes[0].columns} values "
+                f"and row {shape.first_id!r} has {shape.columns}. Mend or drop one kind."
+            )
+    return shapes[0].columns

@@ -11,6 +11,7 @@ from mfspark.decomposition.centring import Centring
 from mfspark.decomposition.matrix import Chunk, Matrix
 from mfspark.io.matrices import Data
 from mfspark.kernels import hashing
+from mfspark.kernels.sparse import Compressed, add_gram_product
 
 Vectors = Shards[np.ndarray]
 """Vectors with an entry for each column, as rows, cut into one slab of columns for each shard."""
@@ -98,5 +99,8 @@ def _narrowed(chunks: Iterable[Chunk], centring: Centring, index: int) -> Iterat
 def _summed(tiles: Iterable[Data], columns: np.ndarray) -> np.ndarray:
     total = np.zeros(columns.shape)
     for tile in tiles:
-        total += tile.T @ (tile @ columns)
+        if sparse.issparse(tile):
+            add_gram_product(Compressed(tile.indptr, tile.indices, tile.data), columns, total)
+        else:
+            total += tile.T @ (tile @ columns)
     return total

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from mfspark.blocks.resources import machine_memory
+from mfspark.blocks.resources import Resources, machine_memory
 from mfspark.decomposition.centring import Centring, gram_matrix
 from mfspark.decomposition.iterative import combined, inner, top_eigenpairs, working_bytes
 from mfspark.decomposition.matrix import Chunk, Matrix
@@ -59,9 +59,18 @@ def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bo
     return Directions(left.squares, np.linalg.qr(np.vstack(parts))[0], left.total, left.similarity_error, left.account)
 
 
+def surely_by_columns(least_rows: int, options: Svd, resources: Resources) -> int:
+    """A matrix with up to this many columns will take the columns route."""
+    widest = min(max(least_rows, _CHEAP_SIDE), GRAM_SIDE, _affordable_side(resources))
+    return widest if options.route in ("auto", "columns") else 0
+
+
+def _affordable_side(resources: Resources) -> int:
+    return int((min(resources.task_memory, machine_memory() // 2) / 32) ** 0.5)
+
+
 def _choose(matrix: Matrix, options: Svd) -> str:
-    resources = matrix.chunks.workspace.resources
-    affordable = int((min(resources.task_memory, machine_memory() // 2) / 32) ** 0.5)
+    affordable = _affordable_side(matrix.chunks.workspace.resources)
     shorter = "columns" if matrix.columns <= max(matrix.rows, _CHEAP_SIDE) else "rows"
     route = shorter if options.route == "auto" else options.route
     side = matrix.columns if route == "columns" else matrix.rows

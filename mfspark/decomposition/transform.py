@@ -13,7 +13,7 @@ from mfspark.blocks.tables import to_table
 from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.centring import Centring
 from mfspark.decomposition.fit import Components
-from mfspark.decomposition.matrix import checked_rows, chunks_of, rating_blocks
+from mfspark.decomposition.reading import checked_rows, chunks_of, rating_blocks
 from mfspark.errors import InputError
 from mfspark.io import columns
 from mfspark.io.arrays import to_lists

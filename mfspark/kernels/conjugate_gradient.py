@@ -119,7 +119,7 @@ def _solve_teams(
 
 @helper
 def _precondition(x: Any, own: int, system: rs.System, work: rs.Workspace) -> tuple[float, float]:
-    """Make CURVATURE the whole diagonal of A, and set its INVERSE and the DIRECTION. Returns the energy and xᵀ diag(A) x."""
+    """Make CURVATURE all of diag(A), and set its INVERSE and the DIRECTION. Returns the energy and xᵀ diag(A) x."""
     span, free = rs.shape_of(system)[0], row(system.terms, rs.FREE)
     r, p = row(work.vectors, own + rs.RESIDUAL), row(work.vectors, own + rs.DIRECTION)
     curvature, trace = row(work.vectors, own + rs.CURVATURE), splat(0)

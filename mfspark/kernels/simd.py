@@ -13,6 +13,8 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from mfspark.kernels.arrays import CACHE_LINE
+
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 ROW = types.CPointer(types.float32)
 
@@ -133,6 +135,20 @@ def row(_: Any, matrix: Any, index: Any) -> Any:
         return builder.gep(array.data, [builder.mul(arguments[1], builder.extract_value(array.shape, 1))])
 
     return ROW(matrix, types.int64), emit
+
+
+@intrinsic
+def prefetch_row(_: Any, matrix: Any, index: Any) -> Any:
+    """Start fetching one row of a C-contiguous matrix."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        length, data = builder.extract_value(array.strides, 0), builder.bitcast(array.data, cgutils.voidptr_t)
+        first = builder.mul(arguments[1], length)
+        with cgutils.for_range_slice(builder, first, builder.add(first, length), first.type(CACHE_LINE)) as (at, _):
+            Emitter(builder).prefetch(data, at)
+
+    return numba.void(matrix, types.int64), emit
 
 
 @intrinsic

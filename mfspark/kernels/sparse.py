@@ -1,10 +1,13 @@
-"""Counting sorts that turn lists of cells into compressed rows."""
+"""Compressed sparse rows, and the counting sorts that make them from lists of cells."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from mfspark.kernels.compiling import kernel
+from mfspark.kernels.simd import prefetch_row
+
+_AHEAD = 8
 
 
 class Compressed(NamedTuple):
@@ -84,6 +87,12 @@ def rows_by_label(rows: Compressed, column_labels: np.ndarray, labels: int) -> n
     return bits
 
 
+def add_gram_product(rows: Compressed, vectors: np.ndarray, total: np.ndarray) -> None:
+    """total += AᵀA vectors, a row of A at a time. All values are float64."""
+    rows = Compressed(*map(_readonly, rows))
+    _add_gram_product(*rows, _readonly(np.ascontiguousarray(vectors)), np.zeros(vectors.shape[1]), total)
+
+
 def merge_repeats(rows: Compressed, average: bool) -> Compressed:
     """Sum or average the cells that share a place, in place. Columns must ascend within each row."""
     size = _merge(rows.starts, rows.columns, rows.values, average)
@@ -126,6 +135,25 @@ def _mark(starts: np.ndarray, columns: np.ndarray, column_labels: np.ndarray, bi
             if label != previous:
                 bits[label, u >> 3] |= 1 << (u & 7)
                 previous = label
+
+
+@kernel
+def _add_gram_product(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, V: np.ndarray, scores: np.ndarray, total: np.ndarray
+) -> None:
+    for u in range(len(starts) - 1):
+        for k in range(len(scores)):
+            scores[k] = 0
+        for j in range(starts[u], starts[u + 1]):
+            coming = columns[min(j + _AHEAD, len(columns) - 1)]
+            prefetch_row(V, coming), prefetch_row(total, coming)
+            vector, value = V[np.uint32(columns[j])], values[j]
+            for k in range(len(scores)):
+                scores[k] += value * vector[k]
+        for j in range(starts[u], starts[u + 1]):
+            out, value = total[np.uint32(columns[j])], values[j]
+            for k in range(len(scores)):
+                out[k] += value * scores[k]
 
 
 @kernel
