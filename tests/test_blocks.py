@@ -10,7 +10,7 @@ from pyspark import SparkFiles
 import mfspark
 from mfspark import InputError
 from mfspark.als import sweeps
-from mfspark.blocks import exchange, tables, tasks
+from mfspark.blocks import exchange, results, tasks
 from mfspark.blocks.parcels import Parcel
 from mfspark.blocks.plan import Size, plan_for
 from mfspark.blocks.resources import Resources
@@ -99,7 +99,7 @@ def test_what_a_task_cannot_hold_goes_to_disk(monkeypatch):
 
 
 def test_a_large_result_on_a_cluster_outlives_its_workspace(spark, as_on_a_cluster, monkeypatch):
-    monkeypatch.setattr(tables, "_SMALL_RESULT", 0)
+    monkeypatch.setattr(results, "_SMALL_RESULT", 0)
     model = mfspark.fit_als(spark.createDataFrame(planted()[0]), rank=2, reg=1, blocks=2, max_iter=1)
     factors = model.user_factors
     del model

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from mfspark import InputError
-from mfspark.blocks.tables import fetch
+from mfspark.blocks.scans import fetch
 from mfspark.blocks.workspace import Workspace
 from mfspark.io.ratings import RatingsReader
 from mfspark.io.sources import open_table

@@ -14,7 +14,7 @@ from mfspark.als.sweeps import State
 from mfspark.als.training import Training
 from mfspark.blocks.cells import Block
 from mfspark.blocks.grid import Grid, Side
-from mfspark.blocks.tables import to_table
+from mfspark.blocks.results import to_table
 from mfspark.errors import InputError
 from mfspark.io.table import Table
 

@@ -17,7 +17,8 @@ from mfspark.als.objective import Objective
 from mfspark.als.settle import penalties
 from mfspark.api.recommender import Recommender
 from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.tables import scan, to_table, write_table
+from mfspark.blocks.results import to_table, write_table
+from mfspark.blocks.scans import scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io.arrays import to_lists, to_matrix

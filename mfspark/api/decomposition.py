@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from mfspark.api.model import Model
-from mfspark.blocks.tables import fetch
+from mfspark.blocks.scans import fetch
 from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.decomposition import similarity
 from mfspark.decomposition.fit import Components, decompose

@@ -6,7 +6,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from mfspark.blocks.tables import write_table
+from mfspark.blocks.results import write_table
 from mfspark.io.locations import Location, locate
 from mfspark.io.models import encode
 from mfspark.io.outputs import replacing

@@ -11,7 +11,7 @@ from mfspark.als.factorization import Coding, Factorization
 from mfspark.als.objective import Objective
 from mfspark.api.model import Model
 from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.tables import copy_of
+from mfspark.blocks.results import copy_of
 from mfspark.evaluation.evaluate import evaluate
 from mfspark.io.models import ModelFolder
 from mfspark.io.table import Table

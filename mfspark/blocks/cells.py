@@ -20,8 +20,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from mfspark.blocks.scans import rebatched, scan
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import rebatched, scan
 from mfspark.blocks.tally import Distinct, Histogram, Tally
 from mfspark.blocks.windows import settled
 from mfspark.blocks.workspace import Workspace

@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from mfspark.blocks.scans import fetch, rebatched, scan
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import fetch, rebatched, scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.io.ids import as_ids, keys_of
 from mfspark.io.table import Table

@@ -1,6 +1,6 @@
 """A ratings matrix in blocks, once by user and once by item."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -56,15 +56,13 @@ class Grid:
         placement = Placement(scanned.chunks.workspace, plan.blocks, plan.on_driver)
         users = placement.keep(scanned.user_blocks(plan.blocks, repeats))
         items = item_blocks(users, scanned.reader.item_type).keep()
-        merged = users.map(lambda block: Histogram.of(block.ratings.values)).collect()
-        return cls(
-            (
-                _side(USERS, scanned.reader.user_type, users, plan.routed_users, width),
-                _side(ITEMS, scanned.reader.item_type, items, plan.routed_items, width),
-            ),
-            placement,
-            sum(merged, Histogram()),
+        of_users = users.map(lambda block: (_moments(block), Histogram.of(block.ratings.values))).collect()
+        user_moments, merged = zip(*of_users, strict=True)
+        sides = (
+            _side(USERS, scanned.reader.user_type, users, user_moments, plan.routed_users, width),
+            _side(ITEMS, scanned.reader.item_type, items, items.map(_moments).collect(), plan.routed_items, width),
         )
+        return cls(sides, placement, sum(merged, Histogram()))
 
     def on_driver(self) -> Self:
         placement = replace(self.placement, on_driver=True)
@@ -98,10 +96,14 @@ def pair_keys(block: Block, role: int, seed: int) -> np.ndarray:
     return hashing.pair_keys(own, other, seed) if role == USERS else hashing.pair_keys(other, own, seed)
 
 
-def _side(role: int, id_type: pa.DataType, blocks: Shards[Block], routed: bool, width: int) -> Side:
-    def moments(block: Block) -> list[float]:
-        return [float((block.ratings.counts.astype(float) ** power).sum()) for power in range(3)]
+def _moments(block: Block) -> np.ndarray:
+    """Σ1, Σn and Σn² of the rows' counts n."""
+    return np.array([(block.ratings.counts.astype(float) ** power).sum() for power in range(3)])
 
-    size, total, squares = np.sum(blocks.map(moments).collect(), 0)
+
+def _side(
+    role: int, id_type: pa.DataType, blocks: Shards[Block], moments: Sequence[np.ndarray], routed: bool, width: int
+) -> Side:
+    size, total, squares = np.sum(moments, 0).tolist()
     exchange = Routed(blocks, width) if routed else Broadcast(blocks)
     return Side(role, id_type, blocks, exchange, int(size), int(total), total**2 / squares)

@@ -40,10 +40,10 @@ class Shards(Generic[T_co]):
         return Shards(workspace, len(values), lambda index, _: values[index])
 
     @staticmethod
-    def of_parcels(workspace: Workspace, parcels: "RDD[Parcel[U]]", holds: tuple[Held, ...] = ()) -> "Shards[list[U]]":
+    def of_parcels(workspace: Workspace, parcels: "RDD[Parcel[U]]") -> "Shards[list[U]]":
         tag = next(_tags)
         records = parcels.map(lambda parcel: (0, (tag, 0, parcel)))
-        return Shards(workspace, parcels.getNumPartitions(), lambda _, inbox: inbox[tag], {tag: records}, holds)
+        return Shards(workspace, parcels.getNumPartitions(), lambda _, inbox: inbox[tag], {tag: records})
 
     @staticmethod
     def shared(workspace: Workspace, count: int, value: U, broadcast: bool) -> "Shards[U]":

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from mfspark.blocks.tables import scan
+from mfspark.blocks.scans import scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io.ratings import sift

@@ -8,7 +8,7 @@ from mfspark.api.converting import from_mllib
 from mfspark.api.loading import load
 from mfspark.api.model import Model
 from mfspark.api.recommender import Recommender
-from mfspark.blocks.tables import write_table
+from mfspark.blocks.results import write_table
 from mfspark.errors import InputError
 from mfspark.io.locations import Location, locate
 from mfspark.io.models import is_mllib

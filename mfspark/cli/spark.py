@@ -19,7 +19,6 @@ from mfspark.errors import InputError
 SPEED_UPS = {
     "spark.buffer.size": str(1 << 20),
     "spark.broadcast.compress": "false",
-    "spark.sql.execution.arrow.maxRecordsPerBatch": str(1 << 14),
     "spark.ui.showConsoleProgress": "false",
     # glibc would return each large array's pages to the system, and fault them in again for the next task.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mfspark.blocks.results import to_table
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import to_table
 from mfspark.decomposition.centring import Centring
 from mfspark.decomposition.matrix import Chunk, Matrix
 from mfspark.decomposition.routes import top_directions

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from mfspark.blocks.cells import Block, ScannedRatings, scan_ratings
 from mfspark.blocks.plan import Size, plan_for
+from mfspark.blocks.scans import rebatched, scan
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import rebatched, scan
 from mfspark.blocks.windows import within
 from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.matrix import Chunk, Matrix, surveyed

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from mfspark.blocks.results import to_table
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import to_table
 from mfspark.decomposition.centring import Centring, gram_matrix
 from mfspark.decomposition.matrix import Chunk, Matrix
 from mfspark.decomposition.routes import GRAM_SIDE

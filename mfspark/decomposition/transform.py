@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from mfspark.blocks.cells import Block
-from mfspark.blocks.tables import to_table
+from mfspark.blocks.results import to_table
 from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.centring import Centring
 from mfspark.decomposition.fit import Components

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mfspark.als.factorization import Factorization
 from mfspark.blocks.cells import Block, scan_ratings
 from mfspark.blocks.grid import ITEMS
-from mfspark.blocks.tables import scan
+from mfspark.blocks.scans import scan
 from mfspark.blocks.windows import settled
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError

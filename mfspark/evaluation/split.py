@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from mfspark.blocks.tables import rebatched, scan
+from mfspark.blocks.scans import rebatched, scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io import columns, spellings

@@ -16,7 +16,7 @@ from mfspark.api.converting import fits_int32, from_mllib, vectors
 from mfspark.api.fitting import fit_als
 from mfspark.api.recommender import Recommender
 from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.tables import copy_of
+from mfspark.blocks.results import copy_of
 from mfspark.errors import InputError
 from mfspark.io.ratings import NO_RATING
 from mfspark.io.schemas import is_number, spark_type

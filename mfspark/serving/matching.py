@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from mfspark.als.factorization import Factorization
 from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.tables import scan
+from mfspark.blocks.scans import scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io.ids import check_id_type, common_type

@@ -9,7 +9,7 @@ from pyspark.sql import functions
 
 from mfspark.als.factorization import Factorization
 from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.tables import fetch
+from mfspark.blocks.scans import fetch
 from mfspark.blocks.workspace import Workspace
 from mfspark.io import columns
 from mfspark.io.arrays import to_matrix, whole

@@ -13,8 +13,9 @@ from mfspark.blocks.cells import Block, ScannedRatings, scan_ratings
 from mfspark.blocks.delivery import Placement
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.plan import Size, plan_serving
+from mfspark.blocks.results import to_table
+from mfspark.blocks.scans import fetch
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tables import fetch, to_table
 from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
 from mfspark.io import columns

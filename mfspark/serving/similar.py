@@ -10,7 +10,7 @@ from mfspark.als.factorization import Factorization
 from mfspark.blocks.delivery import Placement
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.plan import Size, plan_serving
-from mfspark.blocks.tables import to_table
+from mfspark.blocks.results import to_table
 from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
 from mfspark.io.arrays import to_matrix, whole

@@ -1,27 +1,22 @@
-"""From tables to shards and back."""
+"""From shards to a table, and from a table to its files."""
 
 import os
-import pickle
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from mfspark.blocks.parcels import Parcel
+from mfspark.blocks.scans import scan
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tasks import in_worker
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io.locations import Local, Location
 from mfspark.io.session import scratch_folder, shares_disk
 from mfspark.io.table import (
-    BATCH_BYTES,
-    Piece,
     Table,
-    column,
     pack,
     table_of_files,
     table_of_rows,
@@ -29,75 +24,9 @@ from mfspark.io.table import (
     write_file,
 )
 
-T = TypeVar("T")
 N = TypeVar("N")
 
-_TASK_BYTES = 256 << 20
 _SMALL_RESULT = 64 << 20
-
-
-def scan(
-    workspace: Workspace,
-    table: Table,
-    columns: Sequence[str],
-    function: Callable[[Iterator[pa.RecordBatch]], Iterable[T]],
-) -> Shards[Iterable[T]]:
-    """What `function` makes of each partition's batches. Every use of the result reads the table again."""
-    cores = workspace.context.defaultParallelism
-    if table.pieces is not None:
-        groups = _balanced(table.pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
-        # Pieces that hold their own rows travel in their tasks. Those that name files may share a whole model,
-        # so they travel together in the function, which Spark broadcasts.
-        nothing: list[list[Piece]] = [[] for _ in groups]
-        together, apart = (groups, nothing) if workspace.shares_disk else (nothing, groups)
-        tasks: Any = workspace.context.parallelize([Parcel(group) for group in apart], len(groups))
-
-        def read(own: list[list[Piece]], index: int) -> Iterable[T]:
-            return function(batch for piece in own[0] + together[index] for batch in piece.batches(columns))
-
-        shards = Shards.of_parcels(workspace, tasks)
-        return shards.map(read, shards.index)
-
-    folder, holds = workspace.parcel_folder()
-
-    def wrap(batches: Any) -> Iterator[pa.RecordBatch]:
-        with in_worker():
-            for value in function(batch.rename_columns(list(columns)) for batch in batches):
-                yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps(Parcel.of(value, folder), 5)])], ["parcel"])
-
-    plain = table.frame.select([column(name).alias(f"c{n}") for n, name in enumerate(columns)])
-    wrapped = plain.coalesce(4 * cores).mapInArrow(wrap, "parcel binary").rdd
-    wrapped = wrapped if wrapped.getNumPartitions() else workspace.context.parallelize([], 1)
-    return Shards.of_parcels(workspace, wrapped.map(lambda row: pickle.loads(row[0])), holds)
-
-
-def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """The same rows in batches of about `size` bytes or more, none empty."""
-    waiting, held = [], 0
-    for batch in batches:
-        if len(batch):
-            waiting.append(batch)
-            held += batch.nbytes
-        if held >= size:
-            yield waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
-            waiting, held = [], 0
-    if waiting:
-        yield pa.concat_batches(waiting)
-
-
-def fetch(workspace: Workspace, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
-    """A table that the driver can hold."""
-    names = list(columns or table.names)
-    schema = pa.schema([(name, table.type_of(name)) for name in names])
-    if table.pieces is not None:
-        batches = [batch for piece in table.pieces for batch in piece.batches(names)]
-    else:
-        parts = scan(workspace, table, names, lambda batches: rebatched(batches, BATCH_BYTES)).keep_each(
-            replicated=False
-        )
-        size = sum(parts.map(lambda own: sum(batch.nbytes for batch in own)).collect())
-        batches = parts.reduce(list.__add__, size)
-    return pa.concat_tables([schema.empty_table(), *(pa.table(batch).cast(schema) for batch in batches)])
 
 
 def to_table(shards: Shards[tuple[Iterable[Any], N]], schema: pa.Schema) -> tuple[Table, list[N]]:
@@ -175,15 +104,3 @@ def _require_shared(workspace: Workspace, folder: Location) -> None:
         probe.delete()
     if not all(seen):
         raise InputError(f"The executors can't see the driver's {folder}. Write to storage that they share.")
-
-
-def _balanced(pieces: Sequence[Piece], cores: int, task_bytes: int) -> list[list[Piece]]:
-    """Runs of neighbouring pieces with about equal sizes, in whole waves of tasks."""
-    total = sum(piece.size for piece in pieces) + 1
-    count = cores * -(-total // (cores * task_bytes))
-    groups: dict[int, list[Piece]] = {}
-    before = 0
-    for piece in pieces:
-        groups.setdefault((before + piece.size // 2) * count // total, []).append(piece)
-        before += piece.size
-    return list(groups.values()) or [[]]

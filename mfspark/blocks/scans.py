@@ -1,0 +1,114 @@
+"""From a table to shards."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame
+
+from mfspark.blocks.parcels import Parcel
+from mfspark.blocks.shards import Shards
+from mfspark.blocks.workspace import Workspace
+from mfspark.io import schemas
+from mfspark.io.table import (
+    BATCH_BYTES,
+    Piece,
+    Table,
+    column,
+)
+
+T = TypeVar("T")
+
+Batches = Iterator[pa.RecordBatch]
+
+_TASK_BYTES = 256 << 20
+_VALUE_BYTES = 32
+_ARRAY_BYTES = 64 << 10  # A guess that leaves room for rows a hundred times as long.
+
+
+def scan(
+    workspace: Workspace, table: Table, columns: Sequence[str], function: Callable[[Batches], Iterable[T]]
+) -> Shards[Iterable[T]]:
+    """What `function` makes of each partition's batches. Every use of the result reads the table again."""
+    if table.pieces is None:
+        return _from_spark(workspace, table.frame, list(columns)).map(function)
+    return _from_pieces(workspace, table.pieces, columns).map(function)
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of about `size` bytes or more, none empty."""
+    waiting, held = [], 0
+    for batch in batches:
+        if len(batch):
+            waiting.append(batch)
+            held += batch.nbytes
+        if held >= size:
+            yield waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
+            waiting, held = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def fetch(workspace: Workspace, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
+    """A table that the driver can hold."""
+    names = list(columns or table.names)
+    schema = pa.schema([(name, table.type_of(name)) for name in names])
+    if table.pieces is not None:
+        batches = [batch for piece in table.pieces for batch in piece.batches(names)]
+    else:
+        parts = scan(workspace, table, names, lambda batches: rebatched(batches, BATCH_BYTES)).keep_each(
+            replicated=False
+        )
+        size = sum(parts.map(lambda own: sum(batch.nbytes for batch in own)).collect())
+        batches = parts.reduce(list.__add__, size)
+    return pa.concat_tables([schema.empty_table(), *(pa.table(batch).cast(schema) for batch in batches)])
+
+
+def _from_pieces(workspace: Workspace, pieces: Sequence[Piece], columns: Sequence[str]) -> Shards[Batches]:
+    cores = workspace.context.defaultParallelism
+    groups = _balanced(pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
+    # Pieces that hold their own rows travel in their tasks. Those that name files may share a whole model,
+    # so they travel together in the function, which Spark broadcasts.
+    nothing: list[list[Piece]] = [[] for _ in groups]
+    together, apart = (groups, nothing) if workspace.shares_disk else (nothing, groups)
+    tasks: Any = workspace.context.parallelize([Parcel(group) for group in apart], len(groups))
+
+    def read(own: list[list[Piece]], index: int) -> Batches:
+        return (batch for piece in own[0] + together[index] for batch in piece.batches(columns))
+
+    shards = Shards.of_parcels(workspace, tasks)
+    return shards.map(read, shards.index)
+
+
+def _from_spark(workspace: Workspace, frame: DataFrame, columns: list[str]) -> Shards[Batches]:
+    """Through the Arrow batches behind `toPandas`. `mapInArrow` takes four times as long, and a second worker."""
+    context = workspace.context
+    chosen: Any = frame.select([column(name) for name in columns]).coalesce(4 * context.defaultParallelism)
+    schema = pa.schema(zip(columns, schemas.to_arrow(chosen.schema).types, strict=True))
+    row_bytes = sum(_ARRAY_BYTES if pa.types.is_nested(kind) else _VALUE_BYTES for kind in schema.types)
+    private = chosen.sparkSession._jsparkSession.newSession()  # The user's settings are not ours to change.
+    private.conf().set("spark.sql.execution.arrow.maxRecordsPerBatch", str(max(1, BATCH_BYTES // row_bytes)))
+    private.conf().set("spark.sql.execution.arrow.useLargeVarTypes", "false")
+    rows = private.internalCreateDataFrame(chosen._jdf.queryExecution().toRdd(), chosen._jdf.schema(), False)
+    messages: Any = RDD(rows.toArrowBatchRdd().toJavaRDD(), context, NoOpSerializer())
+    if not messages.getNumPartitions():
+        messages = context.parallelize([], 1)
+
+    def read(own: Iterable[bytes]) -> list[Parcel[Batches]]:
+        return [Parcel(pa.ipc.read_record_batch(pa.py_buffer(message), schema) for message in own)]
+
+    return Shards.of_parcels(workspace, messages.mapPartitions(read)).map(lambda own: own[0])
+
+
+def _balanced(pieces: Sequence[Piece], cores: int, task_bytes: int) -> list[list[Piece]]:
+    """Runs of neighbouring pieces with about equal sizes, in whole waves of tasks."""
+    total = sum(piece.size for piece in pieces) + 1
+    count = cores * -(-total // (cores * task_bytes))
+    groups: dict[int, list[Piece]] = {}
+    before = 0
+    for piece in pieces:
+        groups.setdefault((before + piece.size // 2) * count // total, []).append(piece)
+        before += piece.size
+    return list(groups.values()) or [[]]
