@@ -1,17 +1,19 @@
 """Plans, and long or large runs through Spark."""
 
 import gc
+import pickle
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from pyspark import SparkFiles
 
 import mfspark
 from mfspark import InputError
 from mfspark.als import sweeps
-from mfspark.blocks import exchange, results, tasks
-from mfspark.blocks.parcels import Parcel
+from mfspark.blocks import exchange, inbox, results
+from mfspark.blocks.parcels import posted
 from mfspark.blocks.plan import Size, plan_for
 from mfspark.blocks.resources import Resources
 from mfspark.blocks.shards import Shards
@@ -33,7 +35,8 @@ def test_each_side_gets_its_own_exchange():
     ("resources", "spread", "message"),
     [
         (CLUSTER, Spread(exchange="broadcast"), "spark.driver.maxResultSize"),
-        (CLUSTER, Spread(blocks=4), "2 GB limit"),
+        (CLUSTER, Spread(blocks=4), "more --blocks"),
+        (Resources(400, 1 << 50, "", 1 << 50), Spread(blocks=4, exchange="broadcast"), "2 GB limit"),
         (
             Resources(400, 200 << 20, "spark.executor.memoryOverhead", 512 << 20),
             Spread(),
@@ -88,14 +91,19 @@ def test_a_fit_starts_again_when_every_copy_of_its_factors_is_lost(spark, monkey
     assert calls == [calls[0], *(sweep["loss"] for sweep in model.report["sweeps"])] and calls[0] == calls[1]
 
 
-def test_what_a_task_cannot_hold_goes_to_disk(monkeypatch):
-    monkeypatch.setattr(tasks, "IN_MEMORY_BYTES", 100)
-    monkeypatch.setattr(exchange, "IN_MEMORY_BYTES", 100)
-    parts = [np.full((20, 16), n, np.float32) for n in range(3)]
-    received = tasks.inbox_of((0, (7, -n, Parcel.of(part, None))) for n, part in enumerate(parts))[7]
-    table = exchange._assemble(received, [np.arange(20)] * 3)
-    assert not any(array.flags.owndata for array in (*received, table))
-    np.testing.assert_array_equal(table, np.vstack(parts[::-1]))
+def test_frames_arrive_in_any_order_and_what_a_task_cannot_hold_goes_to_disk(monkeypatch):
+    for module in inbox, exchange:
+        monkeypatch.setattr(module, "IN_MEMORY_BYTES", 2 << 20)
+    rng = np.random.default_rng(0)
+    parts = [rng.random((rows, 16), np.float32) for rows in (3, 20_001, 50_000, *[700] * 100)]
+    records = [(0, (7, n, sent)) for n, part in enumerate(parts) for sent in posted(part, None)]
+    assert max(len(pickle.dumps(record)) for record in records) < 1 << 19
+    gc.collect()
+    before = psutil.Process().num_fds()
+    received = inbox.inbox_of(records[n] for n in rng.permutation(len(records)))[7]
+    table = exchange._assemble(received, [np.arange(len(part)) for part in parts])
+    assert 2 <= psutil.Process().num_fds() - before <= 10  # Each mapped file holds one.
+    np.testing.assert_array_equal(table, np.vstack(parts))
 
 
 def test_a_large_result_on_a_cluster_outlives_its_workspace(spark, as_on_a_cluster, monkeypatch):
@@ -109,5 +117,6 @@ def test_a_large_result_on_a_cluster_outlives_its_workspace(spark, as_on_a_clust
 
 def test_a_package_missing_on_an_executor_is_named(spark):
     with pytest.raises(InputError, match="lacks the package nowhere_installed"), Workspace(spark) as workspace:
-        parcels = spark.sparkContext.parallelize([Parcel(1)], 1)
-        Shards.of_parcels(workspace, parcels).map(lambda _: __import__("nowhere_installed")).collect()
+        Shards.of_rdd(workspace, spark.sparkContext.parallelize([1], 1)).map(
+            lambda _: __import__("nowhere_installed")
+        ).collect()

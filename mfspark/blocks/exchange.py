@@ -11,9 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from mfspark.blocks.cells import Block
-from mfspark.blocks.parcels import spilled_matrix
+from mfspark.blocks.inbox import IN_MEMORY_BYTES, on_disk
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.tasks import IN_MEMORY_BYTES, local_folder
 from mfspark.kernels import hashing, sparse
 from mfspark.kernels.arrays import aligned_zeros
 
@@ -80,8 +79,11 @@ def _assemble(parts: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.n
     """Blocks and their rows are both in key order, which is the order of the receiver's columns."""
     rows, width = sum(map(len, wanted)), parts[0].shape[1]
     # A hit that nearly every user rated draws nearly every user's row to its block.
-    huge = rows * width * 4 > 2 * IN_MEMORY_BYTES
-    table, at = spilled_matrix(rows, width, local_folder()) if huge else aligned_zeros(rows, width), 0
+    if rows * width * 4 > 2 * IN_MEMORY_BYTES:
+        table = np.frombuffer(on_disk(rows * width * 4), np.float32).reshape(rows, width)
+    else:
+        table = aligned_zeros(rows, width)
+    at = 0
     for part, positions in zip(parts, wanted, strict=True):
         part.take(positions, 0, table[at : at + len(positions)], mode="clip")
         at += len(positions)

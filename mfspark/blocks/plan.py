@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from mfspark.blocks.inbox import IN_MEMORY_BYTES
 from mfspark.blocks.resources import Resources
-from mfspark.blocks.tasks import IN_MEMORY_BYTES
 from mfspark.errors import InputError
 from mfspark.options.tables import Spread
 
@@ -13,8 +13,8 @@ _BLOCK_BYTES_A_RATING = 8
 _MOST_RATINGS = 12_000_000
 _FEWEST_RATINGS = 20_000
 _MOST_BLOCKS = 20_000
-_RECORD_BYTES = 256 << 20
-_HARD_RECORD_BYTES = 1536 << 20  # The JVM's arrays end at 2 GB, and blocks are not quite even.
+_BLOCK_BYTES = 256 << 20
+_LARGEST_RESULT = 1536 << 20  # The JVM's arrays end at 2 GB, and blocks are not quite even.
 _DRIVER_LISTED = 2_000_000
 _DRIVER_PRODUCTS = 20 * 10**9
 _DRIVER_WORK = 80_000_000  # Ratings times width: below this a sweep takes less time than starting two Spark jobs.
@@ -67,10 +67,9 @@ def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
         routed = [True, True]  # Only this exchange adds up the blocks' rank × rank sums in a tree.
     needed = _task_bytes(size, blocks, routed)
     more = "give more --blocks, " if spread.blocks else ""
-    if _record_bytes(size, blocks) > _HARD_RECORD_BYTES:
-        raise InputError(
-            f"With {blocks} blocks, one block would pass Spark's 2 GB limit on a record. Give more --blocks."
-        )
+    collected = max(0 if own else rows for rows, own in zip((size.users, size.items), routed, strict=True))
+    if collected * 4 * size.width // blocks > _LARGEST_RESULT:
+        raise InputError("One block's factors would pass Spark's 2 GB limit on a task's result. Give more --blocks.")
     if needed > resources.task_memory:
         raise InputError(
             f"Each task would need about {needed >> 20:,} MB and has {resources.task_memory >> 20:,} MB. "
@@ -85,7 +84,7 @@ def plan_serving(size: Size, top: int, resources: Resources, spread: Spread, siz
     row, products = 4 * size.width, size.users * size.items * size.width
     routed = _is_routed(2 * size.items * row, resources, spread)  # Lists need a second, sorted copy.
     needed = size.ratings * _BUILD_BYTES_A_RATING + 3 * size.users * row
-    waves = -(-needed // (resources.cores * min(_RECORD_BYTES * 2, resources.task_memory // 2)))
+    waves = -(-needed // (resources.cores * min(_BLOCK_BYTES * 2, resources.task_memory // 2)))
     worthwhile = max(1, products // 10**9, (size.ratings + size.users) // _FEWEST_RATINGS)
     blocks = spread.blocks or min(resources.cores * max(waves, 1), worthwhile)
     small = products <= _DRIVER_PRODUCTS and is_small(size.ratings + size.users + size.items, size.width)
@@ -110,13 +109,13 @@ def _comfortable(size: Size, blocks: int, routed: list[bool], resources: Resourc
     neighbours = max(_used_bytes(size, blocks, rows) for rows in (size.users, size.items))
     return (
         size.ratings <= blocks * _MOST_RATINGS
-        and _record_bytes(size, blocks) <= _RECORD_BYTES
+        and _block_bytes(size, blocks) <= _BLOCK_BYTES
         and (not any(routed) or neighbours <= IN_MEMORY_BYTES)
         and _task_bytes(size, blocks, routed) <= resources.task_memory
     )
 
 
-def _record_bytes(size: Size, blocks: int) -> int:
+def _block_bytes(size: Size, blocks: int) -> int:
     return max(size.ratings * _BLOCK_BYTES_A_RATING, max(size.users, size.items) * 4 * size.width) // blocks
 
 
@@ -128,5 +127,5 @@ def _used_bytes(size: Size, blocks: int, rows: int) -> int:
 def _task_bytes(size: Size, blocks: int, routed: list[bool]) -> int:
     sides = [(size.users, routed[0]), (size.items, routed[1])]
     held = sum(2 * _used_bytes(size, blocks, rows) if own else rows * 4 * size.width for rows, own in sides)
-    working = max(_used_bytes(size, blocks, rows) for rows, _ in sides) + 3 * _record_bytes(size, blocks)
+    working = max(_used_bytes(size, blocks, rows) for rows, _ in sides) + 3 * _block_bytes(size, blocks)
     return _PYTHON_BYTES + max(size.ratings // blocks * _BUILD_BYTES_A_RATING, held + working)

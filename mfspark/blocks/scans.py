@@ -1,14 +1,12 @@
 """From a table to shards."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
-from pyspark import RDD
-from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame
 
-from mfspark.blocks.parcels import Parcel
+from mfspark.blocks import rdds
 from mfspark.blocks.shards import Shards
 from mfspark.blocks.workspace import Workspace
 from mfspark.io import schemas
@@ -73,33 +71,27 @@ def _from_pieces(workspace: Workspace, pieces: Sequence[Piece], columns: Sequenc
     # so they travel together in the function, which Spark broadcasts.
     nothing: list[list[Piece]] = [[] for _ in groups]
     together, apart = (groups, nothing) if workspace.shares_disk else (nothing, groups)
-    tasks: Any = workspace.context.parallelize([Parcel(group) for group in apart], len(groups))
+    shards = Shards.of_rdd(workspace, workspace.context.parallelize(apart, len(groups)))
 
-    def read(own: list[list[Piece]], index: int) -> Batches:
-        return (batch for piece in own[0] + together[index] for batch in piece.batches(columns))
+    def read(own: list[Piece], index: int) -> Batches:
+        return (batch for piece in own + together[index] for batch in piece.batches(columns))
 
-    shards = Shards.of_parcels(workspace, tasks)
     return shards.map(read, shards.index)
 
 
 def _from_spark(workspace: Workspace, frame: DataFrame, columns: list[str]) -> Shards[Batches]:
-    """Through the Arrow batches behind `toPandas`. `mapInArrow` takes four times as long, and a second worker."""
     context = workspace.context
-    chosen: Any = frame.select([column(name) for name in columns]).coalesce(4 * context.defaultParallelism)
+    chosen = frame.select([column(name) for name in columns]).coalesce(4 * context.defaultParallelism)
     schema = pa.schema(zip(columns, schemas.to_arrow(chosen.schema).types, strict=True))
     row_bytes = sum(_ARRAY_BYTES if pa.types.is_nested(kind) else _VALUE_BYTES for kind in schema.types)
-    private = chosen.sparkSession._jsparkSession.newSession()  # The user's settings are not ours to change.
-    private.conf().set("spark.sql.execution.arrow.maxRecordsPerBatch", str(max(1, BATCH_BYTES // row_bytes)))
-    private.conf().set("spark.sql.execution.arrow.useLargeVarTypes", "false")
-    rows = private.internalCreateDataFrame(chosen._jdf.queryExecution().toRdd(), chosen._jdf.schema(), False)
-    messages: Any = RDD(rows.toArrowBatchRdd().toJavaRDD(), context, NoOpSerializer())
+    messages = rdds.arrow_messages(chosen, max(1, BATCH_BYTES // row_bytes))
     if not messages.getNumPartitions():
         messages = context.parallelize([], 1)
 
-    def read(own: Iterable[bytes]) -> list[Parcel[Batches]]:
-        return [Parcel(pa.ipc.read_record_batch(pa.py_buffer(message), schema) for message in own)]
+    def read(own: Iterable[bytes]) -> list[Batches]:
+        return [(pa.ipc.read_record_batch(pa.py_buffer(message), schema) for message in own)]
 
-    return Shards.of_parcels(workspace, messages.mapPartitions(read)).map(lambda own: own[0])
+    return Shards.of_rdd(workspace, messages.mapPartitions(read))
 
 
 def _balanced(pieces: Sequence[Piece], cores: int, task_bytes: int) -> list[list[Piece]]:

@@ -16,8 +16,10 @@ from typing import Any, Generic, TypeVar
 
 from pyspark import RDD, StorageLevel
 
-from mfspark.blocks.parcels import Parcel
-from mfspark.blocks.tasks import Inbox, Record, in_worker, inbox_of, one_blas_thread
+from mfspark.blocks import rdds
+from mfspark.blocks.inbox import Inbox, Record, inbox_of
+from mfspark.blocks.parcels import Parcel, posted
+from mfspark.blocks.tasks import in_worker, one_blas_thread
 from mfspark.blocks.workspace import Held, Workspace
 
 T_co = TypeVar("T_co", covariant=True)
@@ -40,10 +42,11 @@ class Shards(Generic[T_co]):
         return Shards(workspace, len(values), lambda index, _: values[index])
 
     @staticmethod
-    def of_parcels(workspace: Workspace, parcels: "RDD[Parcel[U]]") -> "Shards[list[U]]":
+    def of_rdd(workspace: Workspace, values: "RDD[U]") -> "Shards[U]":
+        """From an RDD with one value in each partition."""
         tag = next(_tags)
-        records = parcels.map(lambda parcel: (0, (tag, 0, parcel)))
-        return Shards(workspace, parcels.getNumPartitions(), lambda _, inbox: inbox[tag], {tag: records})
+        records: Any = values.map(lambda value: (0, (tag, 0, Parcel(value))))
+        return Shards(workspace, values.getNumPartitions(), lambda _, inbox: inbox[tag][0], {tag: records})
 
     @staticmethod
     def shared(workspace: Workspace, count: int, value: U, broadcast: bool) -> "Shards[U]":
@@ -121,17 +124,20 @@ class Shards(Generic[T_co]):
         folder, holds = workspace.parcel_folder()
 
         def emit(index: int, values: Iterable[U]) -> Iterator[Record]:
-            return ((index, (tag, order, Parcel.of(value, folder))) for order, value in enumerate(values))
+            for order, value in enumerate(values):
+                yield from ((index, (tag, order, part)) for part in posted(value, folder))
 
         rdd: Any = self.rdd(emit, keeps_partitions=True)
-        rdd.persist(StorageLevel(True, True, False, False, 2 if replicated and not workspace.is_local else 1))
+        # Arrays stay off the heap, where a large block can kill the JVM. The system's file cache serves as well.
+        copies = 2 if replicated and not workspace.is_local else 1
+        rdd.persist(StorageLevel(True, workspace.shares_disk, False, False, copies))
         if final:
             rdd.localCheckpoint()
         # Recovery may recompute from anything upstream. Even a cut lineage still names its broadcasts.
         needs = tuple(held for held in self.holds if held.is_broadcast or not (final or workspace.is_local))
-        cached = workspace.hold(functools.partial(_uncache, workspace.context, rdd.id()), needs)
+        cached = workspace.hold(functools.partial(rdds.uncache, workspace.context, rdd.id()), needs)
         rdd._jrdd.count()
-        return Shards(workspace, self.count, lambda _, inbox: inbox[tag], {tag: _plain(rdd)}, (cached, *holds))
+        return Shards(workspace, self.count, lambda _, inbox: inbox[tag], {tag: rdds.plain(rdd)}, (cached, *holds))
 
     def shuffle(self: "Shards[Iterable[tuple[int, U]]]", count: int) -> "Shards[list[U]]":
         """Deliver (target, message) pairs. Each target gets its messages in the order of their senders."""
@@ -142,10 +148,11 @@ class Shards(Generic[T_co]):
         folder, holds = workspace.parcel_folder()
 
         def emit(index: int, pairs: Iterable[tuple[int, U]]) -> Iterator[Record]:
-            return ((int(to), (tag, (index, n), Parcel.of(message, folder))) for n, (to, message) in enumerate(pairs))
+            for order, (target, message) in enumerate(pairs):
+                yield from ((int(target), (tag, (index, order), part)) for part in posted(message, folder))
 
-        rdd: Any = _plain(self.rdd(emit).partitionBy(count, int))
-        files = workspace.hold(functools.partial(_forget_shuffle, workspace.context, rdd._jrdd))
+        rdd = rdds.delivered(self.rdd(emit), count)
+        files = workspace.hold(functools.partial(rdds.forget_shuffle, rdd))
         return Shards(workspace, count, lambda _, inbox: inbox[tag], {tag: rdd}, (files, *holds, *self.holds))
 
     def to_all(self: "Shards[Iterable[U]]", count: int) -> "Shards[list[U]]":
@@ -169,21 +176,3 @@ class Shards(Generic[T_co]):
         broadcast = self.workspace.context.broadcast(value)
         held = self.workspace.hold(broadcast.destroy, needs, is_broadcast=True)
         return Shards(self.workspace, self.count, lambda *_: broadcast.value, {}, (held,))
-
-
-def _plain(rdd: Any) -> "RDD[Record]":
-    """The same RDD without its Python ancestry, and labelled with the one serializer that spares `union` a pass."""
-    return RDD(rdd._jrdd, rdd.context, rdd.context.serializer)
-
-
-def _uncache(context: Any, rdd_id: int) -> None:
-    """RDD.unpersist would log a warning for every cut lineage."""
-    if context._jsc is not None:
-        context._jsc.sc().unpersistRDD(rdd_id, False)
-
-
-def _forget_shuffle(context: Any, delivered: Any) -> None:
-    """Spark would keep the files until the JVM happens to collect its garbage."""
-    if context._jsc is not None and (cleaner := context._jsc.sc().cleaner()).isDefined():
-        shuffled = delivered.rdd().dependencies().head().rdd()
-        cleaner.get().doCleanupShuffle(shuffled.dependencies().head().shuffleId(), False)

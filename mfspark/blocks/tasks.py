@@ -1,45 +1,15 @@
 """What surrounds our code in every task."""
 
 import gc
-import os
 import sys
-import tempfile
 import threading
 import zipimport
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-from mfspark.blocks.parcels import Parcel, spilled
-
-Record = tuple[int, tuple[int, Any, Parcel[Any]]]
-"""(partition, (the tag of its RDD, its place in the order of delivery, the value))."""
-
-Inbox = dict[int, list[Any]]
-"""A task's values, in order, by tag."""
-
-IN_MEMORY_BYTES = 512 << 20
-"""A task keeps what it is sent beyond this on disk."""
-
-
-def inbox_of(records: Iterable[Record]) -> Inbox:
-    received, held = defaultdict(list), 0
-    for _, (tag, order, parcel) in records:
-        held += parcel.size
-        value = spilled(parcel.open(), local_folder()) if parcel.size and held > IN_MEMORY_BYTES else parcel.open()
-        received[tag].append((order, value))
-    ordered = {
-        tag: [value for _, value in sorted(found, key=lambda entry: entry[0])] for tag, found in received.items()
-    }
-    return defaultdict(list, ordered)
-
-
-def local_folder() -> str:
-    return os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0]
 
 
 class _OneBlasThread:

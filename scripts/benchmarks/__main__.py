@@ -4,12 +4,15 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import growth, quality, replay
+from benchmarks import decompositions, fits, growth, lists, quality, replay, sweeps
+from benchmarks.bench import Bench
 from benchmarks.measuring import show
-from benchmarks.speed import Bench
 
-TARGETS = ["fit", "sweeps", "ranks", "recommend", "pca", "small"]
-TIMINGS = [*TARGETS, "sparse", "search", "scale"]
+TARGETS = {
+    suite.__name__: suite
+    for suite in (fits.fit, sweeps.sweeps, sweeps.ranks, lists.recommend, decompositions.pca, fits.small)
+}
+TIMINGS = TARGETS | {suite.__name__: suite for suite in (decompositions.sparse, fits.search, fits.scale)}
 OTHERS = {"quality": quality.run, "replay": replay.run, "growth": growth.run}
 
 parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
@@ -36,7 +39,7 @@ if timings := [suite for suite in arguments.suites or TARGETS if suite in TIMING
     bench = Bench(arguments)
     bench.warm_up()
     for suite in timings:
-        getattr(bench, suite)()
+        TIMINGS[suite](bench)
     show(f"All timings, on {arguments.cores} cores", bench.results)
 for suite in arguments.suites:
     if suite in OTHERS:

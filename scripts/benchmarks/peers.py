@@ -150,7 +150,7 @@ def mllib_svd(source: str, output: str, cores: int, rank: int) -> Result:
     return {"seconds": time.perf_counter() - began, "blas": blas, "squares": float(values.dot(values))}
 
 
-def sklearn_pca(source: str, output: str, rank: int) -> Result:
+def sklearn_pca(source: str, output: str, rank: int, dtype: str) -> Result:
     from sklearn.decomposition import PCA
 
     began, table = time.perf_counter(), pq.read_table(source)
@@ -159,6 +159,6 @@ def sklearn_pca(source: str, output: str, rank: int) -> Result:
     else:
         matrix = sparse.csr_matrix((table["rating"].to_numpy(), (table["user"].to_numpy(), table["item"].to_numpy())))
     model = PCA(rank, random_state=0)
-    scores = pa.FixedSizeListArray.from_arrays(model.fit_transform(matrix).ravel(), rank)
+    scores = pa.FixedSizeListArray.from_arrays(model.fit_transform(matrix.astype(dtype, copy=False)).ravel(), rank)
     pq.write_table(pa.table({"features": scores}), output, use_dictionary=False)
     return {"seconds": time.perf_counter() - began, "explained": float(model.explained_variance_ratio_.sum())}
