@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from mfspark.errors import InputError, RejectedError
 
 if TYPE_CHECKING:
-    from mfspark.api.converting import from_mllib, save_mllib, save_vectors
     from mfspark.api.decomposition import Decomposition, fit_pca, fit_svd, gram
     from mfspark.api.fitting import fit_als, split, tune
     from mfspark.api.loading import load
+    from mfspark.api.mllib import from_mllib, save_mllib
     from mfspark.api.recommender import Recommender
+    from mfspark.api.vectors import save_vectors
     from mfspark.cli.running import run
     from mfspark.lifecycle.retrain import retrain
     from mfspark.lifecycle.versions import versions
@@ -39,11 +40,12 @@ __all__ = [
 
 # Imported on first use, so that --help is instant and a task loads only what it runs.
 _HOMES = {
-    "api.converting": ("from_mllib", "save_mllib", "save_vectors"),
     "api.decomposition": ("Decomposition", "fit_pca", "fit_svd", "gram"),
     "api.fitting": ("fit_als", "split", "tune"),
     "api.loading": ("load",),
+    "api.mllib": ("from_mllib", "save_mllib"),
     "api.recommender": ("Recommender",),
+    "api.vectors": ("save_vectors",),
     "cli.running": ("run",),
     "lifecycle.retrain": ("retrain",),
     "lifecycle.versions": ("versions",),

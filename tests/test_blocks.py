@@ -16,8 +16,10 @@ from mfspark.blocks import exchange, inbox, results
 from mfspark.blocks.parcels import posted
 from mfspark.blocks.plan import Size, plan_for
 from mfspark.blocks.resources import Resources
+from mfspark.blocks.scans import scan
 from mfspark.blocks.shards import Shards
 from mfspark.blocks.workspace import Workspace
+from mfspark.io.table import Table
 from mfspark.options.tables import Spread
 from support import planted
 
@@ -104,6 +106,19 @@ def test_frames_arrive_in_any_order_and_what_a_task_cannot_hold_goes_to_disk(mon
     table = exchange._assemble(received, [np.arange(len(part)) for part in parts])
     assert 2 <= psutil.Process().num_fds() - before <= 10  # Each mapped file holds one.
     np.testing.assert_array_equal(table, np.vstack(parts))
+
+
+def test_a_dataframe_is_read_under_its_own_settings_in_batches_that_suit_long_rows(spark):
+    own = spark.newSession()
+    own.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", "0")
+    own.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    own.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    frame = own.range(0, 1000, 1, 1).selectExpr("string(timestamp_seconds(id)) AS `a.b`", "array(id) AS x")
+    with Workspace(own) as workspace:
+        batches = scan(workspace, Table.of(frame), ["x", "a.b"]).collect_all()
+    assert max(map(len, batches)) <= 256 and sum(map(len, batches)) == 1000
+    assert batches[0][1:2].to_pylist() == [{"x": [1], "a.b": "1970-01-01 09:00:01"}]
+    assert own.conf.get("spark.sql.execution.arrow.maxRecordsPerBatch") == "0"
 
 
 def test_a_large_result_on_a_cluster_outlives_its_workspace(spark, as_on_a_cluster, monkeypatch):

@@ -13,6 +13,7 @@ from sklearn.decomposition import PCA
 
 import mfspark
 from mfspark import InputError
+from mfspark.decomposition.moments import moments_of
 from support import dense, events, matrix_table, read, stacked, write
 
 ROUTES = ["columns", "rows", "iterative"]
@@ -139,6 +140,18 @@ def test_a_huge_mean_and_a_constant_column_do_no_harm(fit, route):
     values, loadings, _, _ = fit("pca", matrix, rank=6, standardize=True, route=route)
     np.testing.assert_allclose(values**2 / 199, [*np.linalg.eigvalsh(np.corrcoef(noise.T))[::-1], 0], atol=1e-6)
     np.testing.assert_allclose(loadings[5, :5], 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_pass_gives_the_covariance_of_sorted_rows_with_a_huge_mean(seed):
+    rng = np.random.default_rng(seed)
+    spread = np.sort(rng.integers(0, 1000, (5000, 6)), 0) * np.array([0, 1, 1, -1, 1e-3, 1e3])
+    matrix = spread + 1e9
+    parts = np.split(matrix, np.sort(rng.choice(np.arange(1, 5000), 6, replace=False)))
+    moments = moments_of(parts[:3], 6) + moments_of(parts[3:], 6)
+    np.testing.assert_allclose(np.triu(moments.products), np.triu(np.cov((matrix - 1e9).T)) * 4999, rtol=1e-6)
+    assert moments.scatter[0] == 0
+    assert moments_of([*parts, sparse.csr_array(parts[0])], 6).products is None
 
 
 @pytest.mark.parametrize("route", ROUTES)

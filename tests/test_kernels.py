@@ -13,7 +13,7 @@ from mfspark.als.half_step import HalfStep, Solver
 from mfspark.als.objective import Objective, Penalty
 from mfspark.blocks.cells import Block
 from mfspark.io.ids import Ids
-from mfspark.kernels import hashing
+from mfspark.kernels import conjugate_gradient, hashing
 from mfspark.kernels.sparse import Compressed, merge_repeats
 from mfspark.topn.lists import Excluded
 from mfspark.topn.products import Catalogue
@@ -106,6 +106,23 @@ def test_constrained_rows_match_a_general_optimiser(feedback, l1, nonnegative):
         parts = optimize.minimize(loss, np.zeros(2 * size), jac=True, bounds=bounds, tol=1e-14).x
         np.testing.assert_allclose(x, parts[:size] - parts[size:], atol=1e-3)
     assert (X[1:, :6] == 0).any()
+
+
+@pytest.mark.parametrize("feedback", FEEDBACKS)
+@pytest.mark.parametrize("rank", [5, 64])
+def test_a_team_of_long_rows_gets_exactly_what_each_would_alone(monkeypatch, feedback, rank):
+    objective, block, values, Y = problem(feedback, rank, rows=30, columns=3000)
+    monkeypatch.setattr(conjugate_gradient, "NEAR_BYTES", 1 << 40)
+    alone, sums_alone = solve(objective, block, Y, Solver.CG)
+    teams, kernel = [], conjugate_gradient._solve_teams
+    monkeypatch.setattr(conjugate_gradient, "NEAR_BYTES", 16 << 10)
+    monkeypatch.setattr(conjugate_gradient, "_solve_teams", lambda *given: teams.append(given[5]) or kernel(*given))
+    together, sums = solve(objective, block, Y, Solver.CG)
+    assert len(teams[0].sums) > 20 and teams[0].stretches > 5
+    np.testing.assert_array_equal(together, alone)
+    assert sums.objective == pytest.approx(sums_alone.objective, rel=1e-12)
+    expected = np.linalg.solve(*dense_system(objective, values[-1], Y)[:2])
+    np.testing.assert_allclose(solve(objective, block, Y, Solver.CG, 20)[0][-1], expected, atol=2e-4)
 
 
 def test_a_row_of_a_million_ratings_keeps_its_precision():

@@ -9,7 +9,7 @@ from mfspark.blocks.grid import Grid
 from mfspark.blocks.plan import Plan, Size, plan_for
 from mfspark.blocks.tally import Tally
 from mfspark.blocks.workspace import Workspace
-from mfspark.io.ratings import NO_RATING, RatingsReader
+from mfspark.io.ratings import RatingsReader
 from mfspark.io.table import Table
 from mfspark.options.recommendation import Als
 from mfspark.options.tables import Reading, Spread
@@ -28,10 +28,7 @@ class Training:
 
 
 def read_training(workspace: Workspace, table: Table, reading: Reading, checksum: bool = False) -> ScannedRatings:
-    reader = RatingsReader.of(table, reading)
-    if reading.rating_col != NO_RATING:
-        reader.refuse_overlooked_values(table)
-    scanned = scan_ratings(workspace, table, reader, checksum=checksum)
+    scanned = scan_ratings(workspace, table, RatingsReader.for_training(table, reading), checksum=checksum)
     scanned.require_rows()
     return scanned
 
@@ -52,13 +49,5 @@ def prepare(scanned: ScannedRatings, reading: Reading, options: Als, spread: Spr
         f"{grid.users.size:,} users, {grid.items.size:,} items, {tally.values.size - grid.ratings:,} repeats merged",
     )
     objective = settle(options, feedback, grid.values)
-    found = replace(
-        reading,
-        user_col=reader.user,
-        item_col=reader.item,
-        rating_col=reader.rating or NO_RATING,
-        event_col=reader.event,
-        time_col=reader.window.column if reader.window else None,
-    )
     weighed = grid if objective.count_unit is None else grid.with_values(objective.weights)
-    return Training(options, found, tally, plan, weighed, objective)
+    return Training(options, reader.found(reading), tally, plan, weighed, objective)

@@ -21,7 +21,8 @@ from mfspark.decomposition.transform import transform
 from mfspark.errors import InputError
 from mfspark.io.arrays import to_lists, to_matrix, whole
 from mfspark.io.models import ModelFolder
-from mfspark.io.table import Table, table_of_rows
+from mfspark.io.scratch import table_of_rows
+from mfspark.io.table import Table
 from mfspark.options.base import Options, refuse_unknown
 from mfspark.options.decomposition import Gram, Pca, Svd, Transform
 from mfspark.options.tables import MatrixLayout, Reading, Spread

@@ -125,7 +125,7 @@ def scan_ratings(
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Cells, Tally]]:
         return (_encode(reader.read(batch), dtype, checksum) for batch in rebatched(batches, _CHUNK_BYTES))
 
-    kept = scan(workspace, table, reader.columns, encode).keep_each()
+    kept = scan(workspace, table, reader.columns).map(encode).keep_each()
     tally = kept.map(lambda own: sum((tally for _, tally in own), Tally())).reduce(Tally.__add__, _TALLY_BYTES)
     return ScannedRatings(reader, kept.map(lambda own: [cells for cells, _ in own]), tally, dtype)
 

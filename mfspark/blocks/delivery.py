@@ -46,14 +46,14 @@ class Placement:
         if self.on_driver:
             dealt = Shards.on_driver(self.workspace, [deal(fetch(self.workspace, table, columns).to_batches())])
         else:
-            dealt = scan(self.workspace, table, columns, deal)
+            dealt = scan(self.workspace, table, columns).map(deal)
         return dealt.shuffle(blocks).map(lambda parts: pa.concat_tables([schema.empty_table(), *parts]))
 
     def to_all(self, table: Table, routed: bool) -> Shards[list[pa.Table]]:
         """The whole table in slabs: one, broadcast; or many, shuffled past the driver and kept on disk."""
         if not routed:
             return self.share([fetch(self.workspace, table).combine_chunks()])
-        slabs = scan(self.workspace, table, table.names, lambda batches: map(pa.table, rebatched(batches, SLAB_BYTES)))
+        slabs = scan(self.workspace, table, table.names).map(lambda own: map(pa.table, rebatched(own, SLAB_BYTES)))
         return slabs.to_all(self.blocks)
 
     def share(self, value: T) -> Shards[T]:

@@ -14,15 +14,15 @@ from mfspark.blocks.shards import Shards
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io.locations import Local, Location
-from mfspark.io.session import scratch_folder, shares_disk
-from mfspark.io.table import (
-    Table,
+from mfspark.io.scratch import (
     pack,
     table_of_files,
     table_of_rows,
     unpacked_frame,
     write_file,
 )
+from mfspark.io.session import scratch_folder, shares_disk
+from mfspark.io.table import Table
 
 N = TypeVar("N")
 
@@ -75,7 +75,7 @@ def _cached_table(kept: Shards[list[Any]], schema: pa.Schema) -> Table:
 def copy_of(table: Table, schema: pa.Schema | None = None) -> Table:
     """The table's rows, computed now, and cast to `schema` if one is given."""
     with Workspace(table.spark) as workspace:
-        rows = scan(workspace, table, table.names, iter)
+        rows = scan(workspace, table, table.names)
         return to_table(rows.map(lambda batches: (batches, None)), schema or table.schema)[0]
 
 

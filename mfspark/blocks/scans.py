@@ -1,7 +1,6 @@
 """From a table to shards."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -17,8 +16,6 @@ from mfspark.io.table import (
     column,
 )
 
-T = TypeVar("T")
-
 Batches = Iterator[pa.RecordBatch]
 
 _TASK_BYTES = 256 << 20
@@ -26,13 +23,11 @@ _VALUE_BYTES = 32
 _ARRAY_BYTES = 64 << 10  # A guess that leaves room for rows a hundred times as long.
 
 
-def scan(
-    workspace: Workspace, table: Table, columns: Sequence[str], function: Callable[[Batches], Iterable[T]]
-) -> Shards[Iterable[T]]:
-    """What `function` makes of each partition's batches. Every use of the result reads the table again."""
+def scan(workspace: Workspace, table: Table, columns: Sequence[str]) -> Shards[Batches]:
+    """Each partition's batches, to be taken once. Every job that uses them reads the table again."""
     if table.pieces is None:
-        return _from_spark(workspace, table.frame, list(columns)).map(function)
-    return _from_pieces(workspace, table.pieces, columns).map(function)
+        return _from_spark(workspace, table.frame, columns)
+    return _from_pieces(workspace, table.pieces, columns)
 
 
 def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
@@ -56,9 +51,8 @@ def fetch(workspace: Workspace, table: Table, columns: Sequence[str] | None = No
     if table.pieces is not None:
         batches = [batch for piece in table.pieces for batch in piece.batches(names)]
     else:
-        parts = scan(workspace, table, names, lambda batches: rebatched(batches, BATCH_BYTES)).keep_each(
-            replicated=False
-        )
+        slabs = scan(workspace, table, names).map(lambda own: rebatched(own, BATCH_BYTES))
+        parts = slabs.keep_each(replicated=False)
         size = sum(parts.map(lambda own: sum(batch.nbytes for batch in own)).collect())
         batches = parts.reduce(list.__add__, size)
     return pa.concat_tables([schema.empty_table(), *(pa.table(batch).cast(schema) for batch in batches)])
@@ -79,7 +73,7 @@ def _from_pieces(workspace: Workspace, pieces: Sequence[Piece], columns: Sequenc
     return shards.map(read, shards.index)
 
 
-def _from_spark(workspace: Workspace, frame: DataFrame, columns: list[str]) -> Shards[Batches]:
+def _from_spark(workspace: Workspace, frame: DataFrame, columns: Sequence[str]) -> Shards[Batches]:
     context = workspace.context
     chosen = frame.select([column(name) for name in columns]).coalesce(4 * context.defaultParallelism)
     schema = pa.schema(zip(columns, schemas.to_arrow(chosen.schema).types, strict=True))

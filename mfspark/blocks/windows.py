@@ -39,5 +39,5 @@ def _survey(workspace: Workspace, table: Table, window: Window) -> tuple[Counter
             dropped, newest = dropped + own, latest(newest, newest_of(times.filter(usable)))
         yield dropped, newest
 
-    found = scan(workspace, table, [window.column], look).collect_all()
+    found = scan(workspace, table, [window.column]).map(look).collect_all()
     return sum((dropped for dropped, _ in found), Counter[str]()), latest(*(newest for _, newest in found))

@@ -4,8 +4,8 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from mfspark.api.converting import from_mllib
 from mfspark.api.loading import load
+from mfspark.api.mllib import from_mllib
 from mfspark.api.model import Model
 from mfspark.api.recommender import Recommender
 from mfspark.blocks.results import write_table

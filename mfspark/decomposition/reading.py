@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.matrix import Chunk, Matrix, surveyed
 from mfspark.io.ids import Ids, positions_in
 from mfspark.io.matrices import Data, MatrixReader, check_values, compact
-from mfspark.io.ratings import NO_RATING, RatingsReader
+from mfspark.io.ratings import RatingsReader
 from mfspark.io.table import Table
 from mfspark.io.window import Window
 from mfspark.options.tables import MatrixLayout, Reading, Spread
@@ -64,7 +64,7 @@ def read_matrix(
     if window := Window.of(table, reading):
         table, dropped, newest = within(workspace, table.select(list({*reader.columns, window.column})), window)
     check_shape(table.rows or 0, len(reader.numeric))
-    chunks = scan(workspace, table, reader.columns, read)
+    chunks: Shards[Iterable[Chunk]] = scan(workspace, table, reader.columns).map(read)
     if not (table.pieces and workspace.shares_disk):  # Reading local Parquet again is faster than writing a copy.
         chunks = chunks.keep_each()
     id_type, names = table.type_of(reader.id) if reader.id else None, pa.array(reader.numeric) or None
@@ -82,17 +82,14 @@ def _of_ratings(
     spread: Spread,
     check_shape: Callable[[int, int], None],
 ) -> Source:
-    reader, gaps_allowed = RatingsReader.of(table, reading), layout.missing == "mean"
-    if reading.rating_col != NO_RATING:
-        reader.refuse_overlooked_values(table)
+    reader, gaps_allowed = RatingsReader.for_training(table, reading), layout.missing == "mean"
     scanned, blocks = rating_blocks(workspace, table, reader, spread)
     tally = scanned.tally
     check_shape(tally.users.estimate, tally.items.estimate)
     blocks = blocks.keep()
     ids = _all_items(blocks, reader.item_type, tally.items.estimate)
     chunks = blocks.map(lambda block, ids: chunks_of(block, ids, gaps_allowed), blocks.share(ids)).keep_each()
-    found = replace(reading, user_col=reader.user, item_col=reader.item, rating_col=reader.rating or NO_RATING)
-    described = {"missing": layout.missing, "reading": {name: getattr(found, name) for name in Reading.names()}}
+    described = {"missing": layout.missing, "reading": asdict(reader.found(reading))}
     return Source(surveyed(chunks, reader.user_type, ids), described, tally.rows, tally.newest, spread.exchange)
 
 

@@ -72,7 +72,7 @@ def _errors(
                 sums.update({(name, "squared"): float(miss @ miss), (name, "absolute"): float(miss.sum())})
         yield sums
 
-    sums = sum(scan(workspace, scored, scored.names, measure).collect_all(), Counter[Any]())
+    sums = sum(scan(workspace, scored, scored.names).map(measure).collect_all(), Counter[Any]())
     used, dropped = sums["used"], {key[1]: count for key, count in sums.items() if key[0] == "dropped"}
     if not used:
         raise InputError("The test table has no usable rows. Check its columns and --where.")

@@ -1,4 +1,4 @@
-"""Ranking metrics, user by user. docs/evaluation.md defines them."""
+"""Ranking metrics, user by user. docs/jobs.md defines them."""
 
 import numpy as np
 

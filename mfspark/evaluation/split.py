@@ -51,7 +51,7 @@ def _latest(table: Table, options: Split) -> Chooser:
             yield np.array([times[ends[1:] - 1], np.diff(ends)])
 
     with Workspace(table.spark) as workspace:
-        parts = scan(workspace, table, [name], sketch).collect_all()
+        parts = scan(workspace, table, [name]).map(sketch).collect_all()
     times, weights = np.hstack([np.zeros((2, 0), np.int64), *parts])
     times, position = np.unique(times, return_inverse=True)
     if len(times) < 2:

@@ -17,8 +17,9 @@ from pyspark.sql.types import LongType, StructField, StructType
 from mfspark.errors import InputError
 from mfspark.io import schemas
 from mfspark.io.locations import Local, Location
+from mfspark.io.row_groups import row_groups
 from mfspark.io.session import shares_disk
-from mfspark.io.table import Table, column, row_groups
+from mfspark.io.table import Table, column
 
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _OLD_CALENDAR = {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}

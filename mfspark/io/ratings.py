@@ -1,7 +1,7 @@
 """Turning a table's rows into ratings, and counting those that can't be."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -71,6 +71,25 @@ class RatingsReader:
         user_type, item_type = (check_id_type(table.type_of(name), name) for name in (user, item))
         return cls(user, item, user_type, item_type, rating, event, weights, window)
 
+    @classmethod
+    def for_training(cls, table: Table, given: Reading) -> Self:
+        """Counting rows is a silent mistake if the table has a column that was meant as the rating."""
+        reader = cls.of(table, given)
+        others = [field.name for field in table.schema if field.name not in reader.columns and is_number(field.type)]
+        others = [name for name in others if not columns.is_usual(name, "time") and not columns.is_row_index(name)]
+        if others and not reader.has_values and given.rating_col != NO_RATING:
+            raise InputError(
+                f"The input has no rating column, but {', '.join(map(repr, others))} might be one. Name it with "
+                f"--rating-col, or give --rating-col {NO_RATING} to count each row as one event."
+            )
+        return reader
+
+    def found(self, given: Reading) -> Reading:
+        """The options with the columns that were found, for a model to remember."""
+        time = self.window.column if self.window else None
+        ids = replace(given, user_col=self.user, item_col=self.item)
+        return replace(ids, rating_col=self.rating or NO_RATING, event_col=self.event, time_col=time)
+
     @property
     def columns(self) -> list[str]:
         names = self.user, self.item, self.rating, self.event, self.window.column if self.window else None
@@ -79,16 +98,6 @@ class RatingsReader:
     @property
     def has_values(self) -> bool:
         return bool(self.rating or self.event)
-
-    def refuse_overlooked_values(self, table: Table) -> None:
-        """Counting rows is a silent mistake if the table has a column that was meant as the rating."""
-        others = [field.name for field in table.schema if field.name not in self.columns and is_number(field.type)]
-        others = [name for name in others if not columns.is_usual(name, "time") and not columns.is_row_index(name)]
-        if others and not self.has_values:
-            raise InputError(
-                f"The input has no rating column, but {', '.join(map(repr, others))} might be one. Name it with "
-                f"--rating-col, or give --rating-col {NO_RATING} to count each row as one event."
-            )
 
     def read(self, batch: pa.RecordBatch) -> Rows:
         users = as_ids(batch.column(self.user), self.user_type, self.user)

@@ -9,7 +9,8 @@ from pyspark.sql import SparkSession
 from mfspark.errors import InputError
 from mfspark.io.locations import Local, Location, locate
 from mfspark.io.parquet import DataFile, data_files, open_parquet
-from mfspark.io.table import Table, table_of_rows
+from mfspark.io.scratch import table_of_rows
+from mfspark.io.table import Table
 from mfspark.io.text import read_text
 from mfspark.options.jobs import Text
 

@@ -12,9 +12,10 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.types import ArrayType, FloatType, StructField, StructType
 
 from mfspark.als.factorization import Factorization
-from mfspark.api.converting import fits_int32, from_mllib, vectors
 from mfspark.api.fitting import fit_als
+from mfspark.api.mllib import fits_int32, from_mllib
 from mfspark.api.recommender import Recommender
+from mfspark.api.vectors import vectors
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.results import copy_of
 from mfspark.errors import InputError

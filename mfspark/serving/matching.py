@@ -49,7 +49,7 @@ def _refuse_lost_spelling(factors: Table, name: str) -> None:
             )
 
     with Workspace(factors.spark) as workspace:
-        examples = scan(workspace, factors, ["id"], padded).collect_all()
+        examples = scan(workspace, factors, ["id"]).map(padded).collect_all()
     if examples:
         raise InputError(
             f"Column {name!r} holds numbers, but the model's ids are text such as {examples[0]!r}, which no number "

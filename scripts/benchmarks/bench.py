@@ -36,10 +36,11 @@ class Bench:
         return generate.ratings(self.folder, 943, 1682, 100_000)
 
     def ours(self, name: str, output: str, env: dict[str, str] | None = None, **options: Any) -> Report:
-        """Run a job with keyword options, as in ours("als", "model", input=path, nonnegative=True)."""
+        """Run a job, as in ours("als", "model", input=path, nonnegative=True). A list repeats one."""
         words = ["--output", self.folder / output, "--overwrite"]
         for option, value in options.items():
-            words += [f"--{option.replace('_', '-')}", *([] if value is True else [value])]
+            for own in value if isinstance(value, list) else [value]:
+                words += [f"--{option.replace('_', '-')}", *([] if own is True else [own])]
         return job(self.cores, name, *words, env=env)
 
     def note(self, work: str, ours: float, peer: str = "", theirs: float = 0, target: str = "", **more: Any) -> None:

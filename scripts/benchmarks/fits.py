@@ -68,12 +68,14 @@ def search(bench: Bench) -> None:
 def scale(bench: Bench) -> None:
     (users, items), rows = bench.shape, bench.rows
     crowd = generate.ratings(bench.folder, rows // 2, rows // 200, rows * 3 // 2, everyone_rates_one=True)
+    small_driver = "spark.driver.memory=1g"
     runs = {
         f"{rows:,} ratings": {"input": bench.ratings},
         f"{10 * rows:,} ratings": {"input": generate.ratings(bench.folder, 10 * users, items, 10 * rows)},
-        f"{rows // 2:,} users who all rate one item": {"input": crowd, "conf": "spark.driver.memory=1g"},
+        f"{rows // 2:,} users who all rate one item": {"input": crowd, "conf": [small_driver], "max_iter": 2},
+        "the same, no shared disk": {"input": crowd, "conf": [small_driver, _AS_ON_A_CLUSTER], "max_iter": 2},
     }
     for work, options in runs.items():
-        ours = bench.ours("als", "model", **EVENTS, max_iter=3, **options)
+        ours = bench.ours("als", "model", **EVENTS | {"max_iter": 3} | options)
         more = {"sweep": f"{sweep_seconds(ours):.1f} s", "peak": peak(ours), "busy": f"{ours['busy']:.0%}"}
         bench.note(work, ours["seconds"], **more, plan=ours["plan"])

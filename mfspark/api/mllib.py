@@ -1,4 +1,4 @@
-"""To and from Spark MLlib's saved models, and to plain vectors."""
+"""To and from Spark MLlib's saved models."""
 
 import dataclasses
 import json
@@ -16,12 +16,13 @@ from mfspark.als.factorization import Coding, Factorization
 from mfspark.als.objective import Objective
 from mfspark.als.settle import penalties
 from mfspark.api.recommender import Recommender
+from mfspark.api.vectors import vector_length, vectors
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.results import to_table, write_table
 from mfspark.blocks.scans import scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
-from mfspark.io.arrays import to_lists, to_matrix
+from mfspark.io.arrays import to_matrix
 from mfspark.io.ids import as_ids
 from mfspark.io.locations import Location, locate
 from mfspark.io.models import is_mllib
@@ -87,13 +88,6 @@ def save_mllib(model: Recommender, path: str | os.PathLike[str], overwrite: bool
         (folder / "metadata" / "part-00000").write(json.dumps(metadata).encode() + b"\n")
 
 
-def save_vectors(model: Recommender, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write users/ and items/, each with `id` and `features`, whose inner product is the score."""
-    with replacing(locate(model.spark, path), overwrite) as folder:
-        for role, name in enumerate(("users", "items")):
-            write_table(vectors(model.factorization, role), folder / name)
-
-
 def fits_int32(factors: Table) -> bool:
     def check(batches: Iterable[pa.RecordBatch]) -> Iterator[bool]:
         for batch in batches:
@@ -103,29 +97,7 @@ def fits_int32(factors: Table) -> bool:
                 yield False
 
     with Workspace(factors.spark) as workspace:
-        return all(scan(workspace, factors, ["id"], check).collect_all())
-
-
-def vector_length(model: Factorization) -> int:
-    return model.objective.rank + 2 * model.objective.has_biases
-
-
-def vectors(model: Factorization, role: int, int32_ids: bool = False) -> Table:
-    """id and a vector. With biases, a user's ends in (offset + bias, 1) and an item's in (1, bias)."""
-    table, rank = model.tables[role].select(["id", "features", "bias"]), model.objective.rank
-    offset, has_biases = model.coding.offset, model.objective.has_biases
-    kind = pa.int32() if int32_ids else model.id_type(role)
-
-    def extend(batch: pa.RecordBatch) -> list[pa.Array]:
-        ids = as_ids(batch.column("id"), kind, "id")
-        features, bias = to_matrix(batch.column("features"), rank), batch.column("bias").to_numpy()
-        extra = [np.float32(offset) + bias, np.ones_like(bias)] if role == USERS else [np.ones_like(bias), bias]
-        return [ids, to_lists(np.column_stack([features, *extra]) if has_biases else features)]
-
-    schema = pa.schema({"id": kind, "features": pa.list_(pa.float32())})
-    with Workspace(table.spark) as workspace:
-        rows = scan(workspace, table, table.names, lambda batches: (pa.table(extend(b), schema.names) for b in batches))
-        return to_table(rows.map(lambda own: (own, None)), schema)[0]
+        return all(scan(workspace, factors, ["id"]).map(check).collect_all())
 
 
 def _mllib_metadata(place: Location) -> dict[str, Any]:
@@ -160,5 +132,5 @@ def _imported(workspace: Workspace, folder: Location, coding: Coding) -> tuple[T
         return rows(), total
 
     name, count = str(folder), table.rows or 0
-    converted, totals = to_table(scan(workspace, table, ["id", "features"], iter).map(convert), schema)
+    converted, totals = to_table(scan(workspace, table, ["id", "features"]).map(convert), schema)
     return converted, count, np.sum(totals, 0) / max(count, 1)

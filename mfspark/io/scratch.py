@@ -1,0 +1,88 @@
+"""Tables of rows that we made: Parquet files in Spark's scratch folder, or packed Arrow bytes."""
+
+import shutil
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+
+from mfspark.io import schemas
+from mfspark.io.row_groups import row_groups
+from mfspark.io.session import scratch_folder, shares_disk
+from mfspark.io.table import BATCH_BYTES, Table
+
+
+def table_of_rows(spark: SparkSession, rows: pa.Table) -> Table:
+    """Rows that the driver holds."""
+    step = max(1, BATCH_BYTES * len(rows) // max(1, rows.nbytes))
+    folder = scratch_folder()
+    table = table_of_files(spark, rows.schema, folder, [write_file(folder / "0", rows.schema, rows.to_batches(step))])
+    if not shares_disk(spark):
+        packed = [pack(rows.slice(start, step)) for start in range(0, len(rows), step)]
+        parts, schema = [(part,) for part in packed], rows.schema
+        table.pieces = [_Packed(part) for part in packed]
+        table.make_frame = lambda: unpacked_frame(spark.createDataFrame(parts, "packed binary"), schema)
+    return table
+
+
+def table_of_files(spark: SparkSession, schema: pa.Schema, folder: Path, files: Sequence[Path]) -> Table:
+    """Parquet files that we wrote to a scratch folder, which the table now owns."""
+    footers = {file: pq.read_metadata(file) for file in files}
+    pieces = [piece for file, footer in footers.items() for piece in row_groups(str(file), footer, schema, {})]
+    uris = [f"file:{file}" for file in files]
+    table = Table(spark, schema, lambda: spark.read.schema(schemas.to_spark(schema)).parquet(*uris), pieces, files)
+    table.rows = sum(footer.num_rows for footer in footers.values())
+    table.discard = weakref.finalize(table, shutil.rmtree, folder, ignore_errors=True)
+    return table
+
+
+def write_file(stem: Path, schema: pa.Schema, batches: Any) -> Path:
+    """Write Arrow batches or tables as one Parquet file, in row groups of about BATCH_BYTES or more."""
+    path, waiting = stem.with_name(stem.name + ".parquet"), []
+    # Factors neither repeat nor compress, and trying takes most of the time.
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    codecs = dict.fromkeys(flat, "snappy") or "none"
+    with pq.ParquetWriter(path, schema, use_dictionary=flat, compression=codecs, write_statistics=flat) as writer:
+        for batch in batches:
+            waiting.append(pa.table(batch).cast(schema))
+            if sum(part.nbytes for part in waiting) >= BATCH_BYTES:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting.clear()
+        if waiting:
+            writer.write_table(pa.concat_tables(waiting))
+    return path
+
+
+def pack(rows: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return bytes(sink.getvalue())
+
+
+def unpacked_frame(packed: DataFrame, schema: pa.Schema) -> DataFrame:
+    """The rows inside a DataFrame of `pack`ed tables."""
+
+    def unpack(batches: Any) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for part in batch.column(0):
+                yield from pa.ipc.open_stream(part.as_buffer())
+
+    return packed.mapInArrow(unpack, schemas.to_spark(schema))
+
+
+@dataclass(frozen=True)
+class _Packed:
+    content: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.content)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (batch.select(columns) for batch in pa.ipc.open_stream(self.content))
