@@ -10,6 +10,7 @@ from mfspark.als.estimate import Estimate, Pair
 from mfspark.als.half_step import HalfStep, Solver, is_balanced
 from mfspark.als.objective import Objective
 from mfspark.blocks.grid import ITEMS, USERS, Grid
+from mfspark.blocks.tasks import one_blas_thread
 from mfspark.errors import InputError
 from mfspark.progress import Progress
 
@@ -65,11 +66,12 @@ def _half_step(grid: Grid, objective: Objective, role: int, solver: Solver, own:
     # Turning costs a product with the fixed side in every task, so it waits until that is the shorter side.
     longer = USERS if grid.users.size >= grid.items.size else ITEMS
     if objective.rotatable and gram is not None and (role == longer or objective.feedback == "full"):
-        if is_balanced(objective):
-            own, other = _balanced(objective, role, own, other)
-        gram, axes = np.linalg.eigh(other.sums.gram)
-        gram = np.where(gram > 1e-12 * gram[-1], gram, 0)
-        own, other = own.turned(axes), other.turned(axes)
+        with one_blas_thread:  # Idle BLAS threads would go on spinning beside the next tasks.
+            if is_balanced(objective):
+                own, other = _balanced(objective, role, own, other)
+            gram, axes = np.linalg.eigh(other.sums.gram)
+            gram = np.where(gram > 1e-12 * gram[-1], gram, 0)
+            own, other = own.turned(axes), other.turned(axes)
     solve = functools.partial(HalfStep(objective, role, solver, gram).solve, turn=own.turn)
     return Estimate.of(grid.sides[role], solve, own.factors.rows, other.neighbours), other
 

@@ -27,6 +27,11 @@ SPEED_UPS = {
 }
 """Never required, and never set over the user's own."""
 
+# The JVM would spend a quarter of a core optimising Spark's scheduler. Code that runs for every row still qualifies.
+_CALM_COMPILER = (
+    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=20000 "
+    "-XX:Tier4CompileThreshold=500000 -XX:Tier4BackEdgeThreshold=1000000"
+)
 _DAEMON = "mfspark.cli.daemon"
 _LONGEST_SOCKET_FOLDER = 61
 
@@ -41,6 +46,7 @@ def start(job: str, master: str | None, given: dict[str, str]) -> SparkSession:
     launch: Any = SparkConf().setAll(list(given.items()))
     if not is_submitted():
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ["SPARK_SUBMIT_OPTS"] = f"{_CALM_COMPILER} {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
         launch.setIfMissing("spark.driver.memory", f"{min(max(machine_memory() // 6 >> 20, 1024), 16384)}m")
         if master:
             launch.setMaster(master)
