@@ -41,29 +41,35 @@ def _worse(score: float, label: int, other_score: float, other_label: int) -> bo
     return score < other_score or (score == other_score and label > other_label)
 
 
+@helper
+def _holds(ascending: np.ndarray, wanted: int) -> bool:
+    at, left = 0, len(ascending)
+    while left > 1:  # Halved with no branch to mispredict.
+        at += left // 2 * (ascending[at + left // 2] <= wanted)
+        left -= left // 2
+    return left > 0 and ascending[at] == wanted
+
+
 @kernel
 def select_from_tile(
     tile: np.ndarray,
     queries: np.ndarray,
-    first: int,
     tile_labels: np.ndarray,
-    cursors: np.ndarray,
-    ends: np.ndarray,
+    tile_columns: np.ndarray,
+    starts: np.ndarray,
     excluded: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    """Offer tile[i], the scores of the candidates from position `first` on, to the list of queries[i].
+    """Offer tile[i], the scores of some candidates, to the list of queries[i].
 
-    Query q skips the ascending positions excluded[cursors[q]:ends[q]]; its cursor moves past this tile.
+    Query q skips those whose column is in the ascending excluded[starts[q]:starts[q + 1]]. Only the few that would
+    enter its list are looked up.
     """
     size = len(tile_labels)
     for i in range(len(queries)):
         q, offered = queries[i], tile[i]
-        while cursors[q] < ends[q] and excluded[cursors[q]] < first + size:
-            offered[excluded[cursors[q]] - first] = -np.inf
-            cursors[q] += 1
-        kept = scores[q]
+        kept, skipped = scores[q], excluded[starts[q] : starts[q + 1]]
         for lo in range(0, size, _STRETCH):
             stretch, bar, promising = offered[lo:], kept[0], False
             if lo + _STRETCH <= size:
@@ -72,5 +78,5 @@ def select_from_tile(
                 if not promising:
                     continue
             for j in range(min(_STRETCH, size - lo)):
-                if stretch[j] >= kept[0] and stretch[j] > -np.inf:
+                if stretch[j] >= kept[0] and not _holds(skipped, tile_columns[lo + j]):
                     offer(kept, labels[q], stretch[j], tile_labels[lo + j])

@@ -1,28 +1,27 @@
 """Each query's best candidates, kept as tiles of scores go by. Ties go to the smaller id."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mfspark.io.ids import Ids
+from mfspark.io.ids import positions_in
 from mfspark.kernels import selection
 from mfspark.kernels.sparse import Compressed
 
 
 class Excluded(NamedTuple):
-    """Query q must not list the ids at `cells.columns` of its row."""
+    """Query q must not list the ids at `cells.columns` of its row, which ascend."""
 
     cells: Compressed
     ids: pa.Array
 
     @classmethod
     def selves(cls, ids: pa.Array) -> "Excluded":
-        count = len(ids)
-        return cls(Compressed(np.arange(count + 1), np.arange(count, dtype=np.int32), np.zeros(count, np.float32)), ids)
+        columns = positions_in(ids, ids).copy()
+        return cls(Compressed(np.arange(len(ids) + 1), columns, np.zeros(len(ids), np.float32)), ids)
 
 
 class Found(NamedTuple):
@@ -49,19 +48,6 @@ class Candidates:
         self.ids, self.by_label, self.labels = ids, ids.take(by_id), np.empty(len(ids), np.int32)
         self.labels[by_id] = np.arange(len(ids))
 
-    def positions_of(self, ids: pa.Array) -> np.ndarray:
-        """Or -1."""
-        index, positions = self._index
-        return positions[index.find(ids)]
-
-    @cached_property
-    def _index(self) -> tuple[Ids, np.ndarray]:
-        named = np.flatnonzero(self.ids.is_valid().to_numpy(zero_copy_only=False))
-        index, codes = Ids.encode(self.ids.drop_null())
-        positions = np.full(len(index) + 1, -1)
-        positions[codes] = named
-        return index, positions
-
 
 class Lists:
     def __init__(
@@ -69,11 +55,11 @@ class Lists:
     ) -> None:
         self._candidates = candidates
         self._scores, self._labels = selection.empty_lists(queries, max(1, min(top, len(candidates.ids))), dtype)
-        skipped = Compressed(np.zeros(queries + 1, np.int64), np.zeros(0, np.int32), np.zeros(0))
+        self._starts, self._excluded = np.zeros(queries + 1, np.int64), np.zeros(0, np.int32)
+        self._columns = np.full(len(candidates.ids), -1, np.int32)
         if excluded is not None:
-            moved = excluded.cells.renumbered(candidates.positions_of(excluded.ids))
-            skipped = moved.transposed(len(candidates.ids)).transposed(queries)  # Sorts each row.
-        self._cursors, self._ends, self._skipped = skipped.starts[:-1].copy(), skipped.starts[1:], skipped.columns
+            self._starts, self._excluded = excluded.cells.starts, excluded.cells.columns
+            self._columns[:] = positions_in(excluded.ids, candidates.ids)
 
     @property
     def bars(self) -> np.ndarray:
@@ -81,10 +67,11 @@ class Lists:
         return self._scores[:, 0]
 
     def offer(self, tile: np.ndarray, queries: np.ndarray, first: int) -> None:
-        """Row i of the tile holds queries[i]'s scores from candidate `first` on. Give a query's tiles in order."""
-        labels = self._candidates.labels[first : first + tile.shape[1]]
+        """Row i of the tile holds queries[i]'s scores from candidate `first` on."""
+        own = slice(first, first + tile.shape[1])
+        labels, columns = self._candidates.labels[own], self._columns[own]
         selection.select_from_tile(
-            tile, queries, first, labels, self._cursors, self._ends, self._skipped, self._scores, self._labels
+            tile, queries, labels, columns, self._starts, self._excluded, self._scores, self._labels
         )
 
     def found(self) -> Found:

@@ -41,7 +41,7 @@ def _self_tuning(bench: Bench) -> None:
 def _implicit(
     bench: Bench, work: str, source: Path, rank: int, target: str, rivals: Sequence[Callable[..., Report]]
 ) -> None:
-    """Of several rivals, two sweeps each pick the fastest."""
+    """Of several rivals, two sweeps each pick the fastest, and the better of its two times counts."""
     rivals, others = [peer for peer in rivals if peer.__name__ not in bench.without], {}
     if len(rivals) > 1:
         others = {peer.__name__: isolated(peer, source, rank, 2, bench.cores)["sweep"] for peer in rivals}
@@ -50,4 +50,4 @@ def _implicit(
     ours, events = bench.ours("als", "model", input=source, rank=rank, max_iter=10, **EVENTS), peers.events_in(source)
     loss = peers.implicit_loss(peers.saved_factors(bench.folder / "model", events.shape, SIDES), events)
     more = {"loss": f"{loss:.5g} / {theirs['loss']:.5g}"} | {name: f"{own:.2f} s" for name, own in others.items()}
-    bench.note(work, sweep_seconds(ours), fastest.__name__, theirs["sweep"], target, **more)
+    bench.note(work, sweep_seconds(ours), fastest.__name__, min([theirs["sweep"], *others.values()]), target, **more)
