@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 docs = Path(__file__).parents[2] / "docs"
-table = (docs / "benchmarks.md").read_text().partition("## Targets")[2].partition("\n## ")[0]
+table = (docs / "benchmarks.md").read_text().partition("## Targets")[2].partition("\n#")[0]
 rows = [[cell.strip() for cell in line.split("|")[1:]] for line in table.splitlines() if line.startswith("|")][2:]
 labels, ratios = [f"{row[0]} ({row[1]})" for row in rows], [float(row[4].strip("*×")) for row in rows]
 
