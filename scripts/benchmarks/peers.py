@@ -139,12 +139,13 @@ def mllib_pca(source: str, output: str, cores: int, rank: int) -> Result:
 
 def mllib_svd(source: str, output: str, cores: int, rank: int) -> Result:
     """Uncentred, and without U: centring would make its rows dense."""
+    from pyspark.mllib.common import callMLlibFunc
     from pyspark.mllib.linalg.distributed import CoordinateMatrix
 
     (spark, blas), began = _mllib_session(cores, output), time.perf_counter()
-    rows = CoordinateMatrix(
-        spark.read.parquet(source).selectExpr("bigint(user)", "bigint(item)", "double(rating)").rdd.map(tuple)
-    ).toRowMatrix()
+    cells = spark.read.parquet(source).selectExpr("bigint(user)", "bigint(item)", "double(rating)")
+    # As Scala would load it: the public constructor sends every cell through Python.
+    rows = CoordinateMatrix(callMLlibFunc("createCoordinateMatrix", cells, 0, 0)).toRowMatrix()
     rows._java_matrix_wrapper._java_model.rows().cache()
     values = rows.computeSVD(rank).s
     return {"seconds": time.perf_counter() - began, "blas": blas, "squares": float(values.dot(values))}
