@@ -6,6 +6,7 @@ import decimal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mfspark import InputError
@@ -260,3 +261,15 @@ def test_real_orders_as_pandas_saved_them(job, shared_data, tmp_path):
         "als", input=shared_data / "online-retail/transactions.parquet", where="InvoiceDate < '2010-12-03'", **options
     )
     assert days["rows"] == same["rows"] and days["sweeps"][0]["loss"] == pytest.approx(same["sweeps"][0]["loss"])
+
+
+@pytest.mark.parametrize("sizes", [[3] * 200, [0, 500, 0, 1, 1, 0], [1] * 40 + [400, 0], [0]])
+def test_small_row_groups_are_read_together_and_once_each(spark, tmp_path, sizes):
+    rows, starts = pa.table({"n": np.arange(sum(sizes))}), np.cumsum([0, *sizes])
+    with pq.ParquetWriter(tmp_path / "rows.parquet", rows.schema) as writer:
+        for start, size in zip(starts, sizes, strict=False):
+            writer.write_table(rows.slice(start, size))
+    table = open_table(spark, str(tmp_path / "rows.parquet"), Text())
+    assert len(table.pieces) <= 17
+    with Workspace(spark) as workspace:
+        assert fetch(workspace, table) == rows

@@ -23,11 +23,14 @@ _VALUE_BYTES = 32
 _ARRAY_BYTES = 64 << 10  # A guess that leaves room for rows a hundred times as long.
 
 
-def scan(workspace: Workspace, table: Table, columns: Sequence[str]) -> Shards[Batches]:
-    """Each partition's batches, to be taken once. Every job that uses them reads the table again."""
+def scan(workspace: Workspace, table: Table, columns: Sequence[str], task_bytes: int = 0) -> Shards[Batches]:
+    """Each partition's batches, to be taken once. Every job that uses them reads the table again.
+
+    `task_bytes` allows tasks that read local files to be larger than usual.
+    """
     if table.pieces is None:
         return _from_spark(workspace, table.frame, columns)
-    return _from_pieces(workspace, table.pieces, columns)
+    return _from_pieces(workspace, table.pieces, columns, max(task_bytes, _TASK_BYTES))
 
 
 def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
@@ -58,9 +61,11 @@ def fetch(workspace: Workspace, table: Table, columns: Sequence[str] | None = No
     return pa.concat_tables([schema.empty_table(), *(pa.table(batch).cast(schema) for batch in batches)])
 
 
-def _from_pieces(workspace: Workspace, pieces: Sequence[Piece], columns: Sequence[str]) -> Shards[Batches]:
+def _from_pieces(
+    workspace: Workspace, pieces: Sequence[Piece], columns: Sequence[str], task_bytes: int
+) -> Shards[Batches]:
     cores = workspace.context.defaultParallelism
-    groups = _balanced(pieces, cores, _TASK_BYTES if workspace.shares_disk else BATCH_BYTES)
+    groups = _balanced(pieces, cores, task_bytes if workspace.shares_disk else BATCH_BYTES)
     # Pieces that hold their own rows travel in their tasks. Those that name files may share a whole model,
     # so they travel together in the function, which Spark broadcasts.
     nothing: list[list[Piece]] = [[] for _ in groups]

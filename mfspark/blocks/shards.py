@@ -26,6 +26,7 @@ T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 
 _FAN_IN = 8
+_MOST_MAPPED = 64  # Each mapped file holds a handle.
 _tags = itertools.count()
 
 
@@ -116,6 +117,12 @@ class Shards(Generic[T_co]):
         """Compute now and cache. `final` cuts the lineage, and keeps a second copy in its place."""
         return self.map(lambda value: [value]).keep_each(final, replicated=final).map(lambda values: values[0])
 
+    def keep_close(self) -> "Shards[T_co]":
+        """As `keep`, for values that are only to be looked at and combined. Where it can, the driver maps them."""
+        if self.workspace.shares_disk and self.count <= _MOST_MAPPED:
+            return Shards.on_driver(self.workspace, self.collect())
+        return self.keep()
+
     def keep_each(self: "Shards[Iterable[U]]", final: bool = False, replicated: bool = True) -> "Shards[list[U]]":
         """As `keep`, for values that come one at a time and may be too large together."""
         workspace, tag = self.workspace, next(_tags)
@@ -130,7 +137,8 @@ class Shards(Generic[T_co]):
         rdd: Any = self.rdd(emit, keeps_partitions=True)
         # Arrays stay off the heap, where a large block can kill the JVM. The system's file cache serves as well.
         copies = 2 if replicated and not workspace.is_local else 1
-        rdd.persist(StorageLevel(True, workspace.shares_disk, False, False, copies))
+        names_only = workspace.shares_disk
+        rdd.persist(StorageLevel(True, names_only, False, names_only, copies))
         if final:
             rdd.localCheckpoint()
         # Recovery may recompute from anything upstream. Even a cut lineage still names its broadcasts.

@@ -45,6 +45,7 @@ class Workspace:
         self.spark, self.context = spark, spark.sparkContext
         self.shares_disk, self.is_local = shares_disk(spark), is_local(spark)
         self._held = weakref.WeakSet[Held]()
+        self._resources: Resources | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -58,10 +59,12 @@ class Workspace:
 
     @property
     def resources(self) -> Resources:
-        """Asked anew each time: executors may still be joining."""
-        return resources_of(self.spark)
+        """Asked anew each time on a cluster, where executors may still be joining."""
+        if not (self._resources and self.is_local):
+            self._resources = resources_of(self.spark)
+        return self._resources
 
-    @property
+    @functools.cached_property
     def driver_threads(self) -> int:
         return min(self.context.defaultParallelism if self.is_local else 2, os.cpu_count() or 1)
 

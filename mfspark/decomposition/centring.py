@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from mfspark.decomposition.matrix import Chunk, Matrix
-from mfspark.decomposition.moments import PRODUCT_ROWS, TILE_CELLS, add_products
+from mfspark.decomposition.moments import PRODUCT_ROWS, TILE_CELLS, add_outer, add_products
 from mfspark.io.matrices import Data
 
 _ROUNDING = 4e-15
@@ -75,7 +75,7 @@ def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
     width, moments = matrix.columns, matrix.moments
 
     def partial(chunks: Iterable[Chunk], own: Centring) -> np.ndarray:
-        upper = np.zeros((width, width), order="F")
+        upper = np.zeros((width, width))
         for chunk in chunks:
             for tile in own.tiles(chunk.data, PRODUCT_ROWS):
                 add_products(upper, tile)
@@ -83,9 +83,11 @@ def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
 
     if moments.products is None:
         upper = matrix.chunks.map(partial, matrix.chunks.share(centring)).reduce(np.add, 8 * width**2)
-        upper -= matrix.rows * np.outer(centring.leftover, centring.leftover)
+        upper = add_outer(upper, -matrix.rows * centring.leftover, centring.leftover)
     else:
         unshifted = moments.mean - centring.shift
-        upper = (moments.products + matrix.rows * np.outer(unshifted, unshifted)) / centring.scale
+        upper = add_outer(moments.products / centring.scale, matrix.rows * unshifted, unshifted / centring.scale)
         upper /= centring.scale[:, None]
-    return np.triu(upper) + np.triu(upper, 1).T
+    for row in range(1, width):
+        upper[row, :row] = upper[:row, row]
+    return upper

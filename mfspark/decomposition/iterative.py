@@ -1,23 +1,34 @@
-"""The top eigenpairs of a symmetric matrix that can only be multiplied by.
+"""The top eigenpairs of a symmetric matrix G that can only be multiplied by: block Lanczos with thick restarts.
 
-Block Krylov iteration in Davidson's form: each pass adds the residuals of the pairs that have not converged, so
-passes get cheaper towards the end. A restart keeps the best vectors and their predecessors. The long vectors are
-only ever combined and multiplied slab by slab, so they can lie on the driver or on the executors.
+Each pass multiplies the newest block of an orthonormal basis B by G, and what the product adds to B is the next
+block. So the small matrix BGBᵀ gives both the eigenpairs and their residuals. The long vectors are only ever
+combined and multiplied slab by slab, so they can lie on the driver or on the executors.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mfspark.decomposition.products import Product, Vectors
-from mfspark.errors import InputError
-from mfspark.progress import Progress
+from mfspark.kernels.arrays import DOUBLES_A_LINE
 
-_SPARE = 4
-_BASIS_BLOCKS = 6
-_MOST_PARTS = 12
-_WELL_APART = 1e-3
-_FLOOR = 1e-13  # Residuals this small beside the largest eigenvalue are rounding.
+_PAIRS_A_LINE = 48
+_SPARE_BLOCKS = 3
+_BLOCKS_BETWEEN_RESTARTS = 10
+_WELL_APART = 0.1
+_MOST_ROUNDS = 12
+_STRETCH = 4096
+
+
+class Goal(NamedTuple):
+    """‖Gv - λv‖ ≤ tolerance × λ for each of the top `pairs`."""
+
+    pairs: int
+    tolerance: float
+    most_passes: int
+    floor: float = 1e-13
+    """Residuals this small beside the largest eigenvalue are rounding."""
 
 
 class Eigenpairs(NamedTuple):
@@ -25,48 +36,82 @@ class Eigenpairs(NamedTuple):
     vectors: Vectors
     passes: int
     residual: float
+    """Above the tolerance if the passes ran out."""
 
 
 def working_bytes(size: int, count: int) -> int:
-    return 8 * size * (count + _SPARE) * (2 * _BASIS_BLOCKS + 8)
+    return 8 * size * (2 * count + (2 * _SPARE_BLOCKS + _BLOCKS_BETWEEN_RESTARTS + 4) * _block_for(count))
 
 
-def top_eigenpairs(product: Product, size: int, count: int, tolerance: float, most_passes: int) -> Eigenpairs:
-    """Runs until ‖Gv - λv‖ ≤ tolerance × λ for each of `count` pairs."""
-    block = min(size, count + _SPARE)
-    basis, images, projected = list[Vectors](), list[Vectors](), np.zeros((0, 0))
-    fresh, previous, progress = (
-        _orthonormal(product.noise(block, 0), []),
-        np.zeros((0, 0)),
-        Progress("pass", most_passes),
-    )
-    for passes in range(1, most_passes + 1):
-        basis.append(fresh)
-        images.append(product.times(fresh))
-        added = inner(images[-1], basis)
-        projected = np.block([[projected, added[:, : len(projected)].T], [added]])
-        values, weights = (part[..., ::-1] for part in np.linalg.eigh(projected))
-        best, used = np.ascontiguousarray(weights[:, :block].T), len(values)
-        residuals = combined(np.hstack([best, -values[:block, None] * best]), images + basis)
-        allowed = np.maximum(values[:block], _FLOOR / tolerance * values[0]) + 1e-300
-        errors = np.sqrt(inner(residuals, [residuals]).diagonal()) / allowed
-        reached, open_pairs = float(errors[:count].max()), np.flatnonzero(errors > tolerance)
-        progress.step(f"residual {reached:.1e}")
-        if reached <= tolerance or used == size:
-            progress.close()
-            return Eigenpairs(values[:count], combined(best[:count], basis), passes, reached)
-        if size > used > 3 * block and (used + len(open_pairs) > _BASIS_BLOCKS * block or len(basis) == _MOST_PARTS):
-            older = np.pad(previous, ((0, 0), (0, used - previous.shape[1])))[open_pairs]
-            kept = np.linalg.qr(np.hstack([weights[:, : 2 * block], older.T]))[0].T
-            basis, images = [combined(kept, basis)], [combined(kept, images)]
-            projected, best = kept @ projected @ kept.T, best @ kept.T
-        wanted = open_pairs[: size - len(projected)]
-        previous, fresh = best, _orthonormal(residuals, basis, np.eye(block)[wanted] / (errors * allowed)[wanted, None])
-    progress.close()
-    raise InputError(
-        f"The iterative route reached a residual of {reached:.1e} in {most_passes} passes, not {tolerance:g}: "
-        "the spectrum is nearly flat at this rank. Raise --max-passes or --residual."
-    )
+def top_eigenpairs(product: Product, goal: Goal, on_pass: Callable[[float], object] = lambda _: None) -> Eigenpairs:
+    # Narrow blocks take the least work, but can find only as many copies of an eigenvalue as they have vectors.
+    block = _block_for(goal.pairs)
+    pairs = _lanczos(product, goal, block, on_pass)
+    margins = 10 * goal.tolerance * pairs.values + goal.floor * pairs.values[:1]
+    runs = zip(pairs.values, pairs.values[block - 1 :], margins, strict=False)
+    may_hide_copies = any(first - last <= margin < last - pairs.values[-1] for first, last, margin in runs)
+    if pairs.residual > goal.tolerance or not may_hide_copies:
+        return pairs
+    wide = _lanczos(product, goal, goal.pairs, on_pass)
+    return wide._replace(passes=pairs.passes + wide.passes)
+
+
+def _block_for(count: int) -> int:
+    return DOUBLES_A_LINE * -(-count // _PAIRS_A_LINE)
+
+
+def _lanczos(product: Product, goal: Goal, block: int, on_pass: Callable[[float], object]) -> Eigenpairs:
+    count, kept = goal.pairs, goal.pairs + _SPARE_BLOCKS * block
+    most = kept + _BLOCKS_BETWEEN_RESTARTS * block
+    if product.size <= most + block:
+        return _at_once(product, count)
+    basis = [_next_block(product, product.noise(block, 0), [], 0)]
+    projected, used = np.zeros((most + block, most)), 0  # Only its lower triangle is read.
+    for passes in range(1, goal.most_passes + 1):
+        image = product.times(basis[-1])
+        basis.append(_next_block(product, image, basis, passes))
+        projected[used : used + 2 * block, used : used + block] = inner(image, basis[-2:]).T
+        used += block
+        values, weights = (part[..., ::-1] for part in np.linalg.eigh(projected[:used, :used]))
+        residuals = projected[used : used + block, :used] @ weights
+        allowed = np.maximum(values, goal.floor / goal.tolerance * values[0]) + 1e-300
+        reached = float((np.linalg.norm(residuals, axis=0) / allowed)[:count].max()) if used >= count else np.inf
+        on_pass(reached)
+        if reached <= goal.tolerance or passes == goal.most_passes:
+            break
+        if used + block > most:
+            basis, used = [combined(weights[:, :kept].T, basis[:-1]), basis[-1]], kept
+            projected[:] = 0
+            projected[: kept + block, :kept] = np.vstack([np.diag(values[:kept]), residuals[:, :kept]])
+    return Eigenpairs(values[:count], combined(weights[:, :count].T, basis[:-1]), passes, reached)
+
+
+def _at_once(product: Product, count: int) -> Eigenpairs:
+    """For a G so small that the basis would fill its space."""
+    size = product.size
+    units = product.slabs.map(lambda own: (np.arange(size)[:, None] == own) * 1.0).keep(final=True)
+    values, weights = (part[..., ::-1] for part in np.linalg.eigh(inner(product.times(units), [units])))
+    return Eigenpairs(values[:count], combined(weights[:, :count].T, [units]), 1, 0.0)
+
+
+def _next_block(product: Product, vectors: Vectors, basis: list[Vectors], seed: int) -> Vectors:
+    """As many orthonormal vectors, which span what these add to the basis. Noise makes up for what they don't."""
+    against = basis[-2:]  # Only rounding lies along the older ones, and a second round takes that off.
+    for _ in range(_MOST_ROUNDS):
+        products = inner(vectors, [vectors, *against])
+        own, overlap = np.hsplit(products, [len(products)])
+        squares, axes = np.linalg.eigh(own - overlap @ overlap.T)
+        rounding = 1e-14 * np.trace(own) + 1e-300
+        weights = (axes / np.sqrt(np.maximum(squares, rounding))).T @ np.hstack([np.eye(len(own)), -overlap])
+        parts = [vectors, *against]
+        if squares[0] < rounding:  # Later rounds magnify this only where nothing else is left.
+            parts.append(product.noise(len(own), seed + 2))
+            weights = np.hstack([weights, np.eye(len(own)) * 1e-16 / product.size**0.5])
+        vectors = combined(weights, parts)
+        if len(against) == len(basis) and squares[0] > max(_WELL_APART * own.max(), rounding):
+            return vectors
+        against = basis
+    raise ArithmeticError("The iteration's basis can't be made orthonormal.")
 
 
 def inner(left: Vectors, parts: list[Vectors]) -> np.ndarray:
@@ -79,24 +124,10 @@ def combined(weights: np.ndarray, parts: list[Vectors]) -> Vectors:
 
     def combine(*own: np.ndarray) -> np.ndarray:
         total = np.empty((len(weights), own[0].shape[1]))
-        for lo in range(0, total.shape[1], 1024):  # Stacked a stretch at a time, in the cache.
-            total[:, lo : lo + 1024] = weights @ np.vstack([part[:, lo : lo + 1024] for part in own])
+        shares = np.hsplit(np.ascontiguousarray(weights), np.cumsum(list(map(len, own)))[:-1])
+        for lo in range(0, total.shape[1], _STRETCH):  # A stretch of the sum stays in the cache.
+            stretch = np.s_[:, lo : lo + _STRETCH]
+            total[stretch] = sum(share @ part[stretch] for share, part in zip(shares, own, strict=True))
         return total
 
     return parts[0].map(combine, *parts[1:]).keep(final=True)
-
-
-def _orthonormal(vectors: Vectors, basis: list[Vectors], mix: np.ndarray | None = None) -> Vectors:
-    """Orthonormal vectors for what `mix` times `vectors` adds to the basis. `mix` gives about unit lengths."""
-    for _ in range(2):
-        products = inner(vectors, [vectors, *basis])
-        count = len(products)
-        mix = np.eye(count) if mix is None else mix
-        overlap = mix @ products[:, count:]
-        squares, axes = np.linalg.eigh(mix @ products[:, :count] @ mix.T - overlap @ overlap.T)
-        independent = squares > 1e-12 * squares[-1]
-        whiten = (axes[:, independent] / np.sqrt(squares[independent])).T
-        vectors, mix = combined(whiten @ np.hstack([mix, -overlap]), [vectors, *basis]), None
-        if squares[0] > _WELL_APART * max(squares[-1], 1):  # Otherwise a second round removes the first's rounding.
-            break
-    return vectors

@@ -59,7 +59,8 @@ class Matrix:
     def transposed(self, adjusted: Callable[[Data], Data]) -> "Matrix":
         """The transpose of the `adjusted` rows. Its columns are these rows' positions."""
         workspace, width, is_sparse = self.chunks.workspace, self.columns, self.is_sparse
-        slabs = min(width, max(workspace.context.defaultParallelism, -(-self.cells * 12 // _SLAB_BYTES)))
+        cores = workspace.context.defaultParallelism
+        slabs = min(width, cores * (1 + self.cells * 12 // (cores * _SLAB_BYTES)))  # Whole waves of tasks.
         edges = np.linspace(0, width, slabs + 1).astype(int).tolist()
 
         def cut(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Data]]:
@@ -91,7 +92,7 @@ def surveyed(
     chunks: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column_ids: pa.Array | None, products_up_to: int = 0
 ) -> Matrix:
     """The matrix of these chunks, after one pass. With no ids given, rows and columns are named by their positions."""
-    surveys = chunks.map(lambda own: _survey(own, products_up_to)).keep()
+    surveys = chunks.map(lambda own: _survey(own, products_up_to)).keep_close()
     by_shard = surveys.map(operator.itemgetter(0)).collect()
     shapes = [shape for own in by_shard for shape in own]
     width = _common_width(shapes)

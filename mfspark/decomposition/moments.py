@@ -32,7 +32,7 @@ class Moments:
         share = other.count / np.maximum(count, 1)
         pull, products = gap * self.count * share, None
         if self.products is not None and other.products is not None:
-            products = self.products + other.products + np.outer(gap, pull)
+            products = add_outer(self.products + other.products, gap, pull)
         return Moments(count, self.mean + gap * share, self.scatter + other.scatter + gap * pull, products)
 
 
@@ -53,12 +53,18 @@ def merged(first: Moments | None, second: Moments | None) -> Moments | None:
 
 
 def add_products(upper: np.ndarray, tile: Data) -> None:
-    """Add tileᵀ tile to the upper triangle of a matrix in Fortran order."""
+    """Add tileᵀ tile to the upper triangle of a matrix."""
     if sparse.issparse(tile):
         product = (tile.T @ tile).tocoo()
         upper[product.row, product.col] += product.data
-    else:
-        blas.dsyrk(1.0, tile.T, 1.0, upper, overwrite_c=True)
+    else:  # BLAS takes Fortran order, in which `upper` is its own transpose.
+        by_columns = tile.flags.f_contiguous
+        blas.dsyrk(1.0, tile if by_columns else tile.T, 1.0, upper.T, by_columns, lower=True, overwrite_c=True)
+
+
+def add_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """matrix + left rightᵀ, in the matrix's place."""
+    return blas.dger(1.0, right, left, a=matrix.T, overwrite_a=True).T
 
 
 class _DenseSums:
@@ -66,7 +72,7 @@ class _DenseSums:
 
     def __init__(self, width: int, with_products: bool) -> None:
         self.pivot, self.count, self.total, self.squares = np.zeros((4, width))
-        self.upper = np.zeros((width, width), order="F") if with_products and width else None
+        self.upper = np.zeros((width, width)) if with_products and width else None
 
     def add(self, data: np.ndarray) -> None:
         if len(unset := np.flatnonzero(self.count == 0)):
@@ -87,7 +93,7 @@ class _DenseSums:
 
     def moments(self) -> Moments:
         shift = self.total / np.maximum(self.count, 1)
-        products = None if self.upper is None else self.upper - np.outer(shift, self.total)
+        products = None if self.upper is None else add_outer(self.upper, -shift, self.total)
         scatter = self.squares - shift * self.total if products is None else products.diagonal()
         return Moments(self.count, self.pivot + shift, np.maximum(scatter, 0), products)
 

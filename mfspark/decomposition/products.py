@@ -7,28 +7,53 @@ import numpy as np
 from scipy import sparse
 
 from mfspark.blocks.shards import Shards
+from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.centring import Centring
 from mfspark.decomposition.matrix import Chunk, Matrix
 from mfspark.io.matrices import Data
 from mfspark.kernels import hashing
-from mfspark.kernels.sparse import Compressed, add_gram_product
+from mfspark.kernels.gram_product import GramProduct
+from mfspark.kernels.sparse import Compressed
 
 Vectors = Shards[np.ndarray]
 """Vectors with an entry for each column, as rows, cut into one slab of columns for each shard."""
 
 
 class Product(ABC):
-    def __init__(self, matrix: Matrix, centring: Centring, slabs: Shards[object]) -> None:
-        edges = np.linspace(0, matrix.columns, slabs.count + 1).astype(int)
-        self.edges, self.rows = edges, matrix.rows
+    def __init__(self, size: int, slabs: Shards[object]) -> None:
+        edges = np.linspace(0, size, slabs.count + 1).astype(int)
+        self.size, self.edges = size, edges
         self.slabs = slabs.map(lambda _, index: np.arange(edges[index], edges[index + 1]), slabs.index)
-        self._leftover = self.slabs.map(lambda own, all: all[own], slabs.share(centring.leftover))
 
     def noise(self, count: int, seed: int) -> Vectors:
         return self.slabs.map(lambda own: hashing.noise(hashing.mix(own), count, seed).T.astype(float)).keep(final=True)
 
+    @abstractmethod
+    def times(self, vectors: Vectors) -> Vectors: ...
+
+
+class Formed(Product):
+    """By a Gram matrix that the driver holds."""
+
+    def __init__(self, workspace: Workspace, gram: np.ndarray) -> None:
+        super().__init__(len(gram), Shards.on_driver(workspace, [None] * workspace.driver_threads))
+        self._rows = Shards.on_driver(workspace, np.split(gram, self.edges[1:-1]))
+
     def times(self, vectors: Vectors) -> Vectors:
-        along = self.rows * vectors.map(np.matmul, self._leftover).reduce(np.add, 1 << 16)
+        whole = np.hstack(vectors.collect())
+        return self._rows.map(lambda own: whole @ own.T).keep()
+
+
+class _ByRows(Product):
+    """By a pass over M."""
+
+    def __init__(self, matrix: Matrix, centring: Centring, slabs: Shards[object]) -> None:
+        super().__init__(matrix.columns, slabs)
+        self._rows = matrix.rows
+        self._leftover = self.slabs.map(lambda own, all: all[own], slabs.share(centring.leftover))
+
+    def times(self, vectors: Vectors) -> Vectors:
+        along = self._rows * vectors.map(np.matmul, self._leftover).reduce(np.add, 1 << 16)
         products = self._uncentred(vectors).map(lambda own, leftover: own - np.outer(along, leftover), self._leftover)
         return products.keep(final=True)
 
@@ -37,7 +62,7 @@ class Product(ABC):
         """CᵀC times the vectors; see `Centring`."""
 
 
-class Broadcast(Product):
+class Broadcast(_ByRows):
     """The vectors are on the driver, and every task gets them whole."""
 
     def __init__(self, matrix: Matrix, centring: Centring) -> None:
@@ -46,15 +71,15 @@ class Broadcast(Product):
         self._chunks, self._centring = matrix.chunks.keep_each(replicated=False), matrix.chunks.share(centring)
 
     def _uncentred(self, vectors: Vectors) -> Vectors:
-        def partial(chunks: Iterable[Chunk], centring: Centring, columns: np.ndarray) -> np.ndarray:
-            return _summed((tile for chunk in chunks for tile in centring.tiles(chunk.data)), columns)
+        def partial(chunks: Iterable[Chunk], centring: Centring, whole: np.ndarray) -> np.ndarray:
+            return _summed((tile for chunk in chunks for tile in centring.tiles(chunk.data)), whole)
 
-        columns = np.ascontiguousarray(np.hstack(vectors.collect()).T)
-        total = self._chunks.map(partial, self._centring, self._chunks.share(columns)).reduce(np.add, columns.nbytes)
-        return Shards.on_driver(vectors.workspace, [part.T for part in np.split(total, self.edges[1:-1])])
+        whole = np.hstack(vectors.collect())
+        total = self._chunks.map(partial, self._centring, self._chunks.share(whole)).reduce(np.add, whole.nbytes)
+        return Shards.on_driver(vectors.workspace, np.hsplit(total, self.edges[1:-1]))
 
 
-class Routed(Product):
+class Routed(_ByRows):
     """The vectors stay in their slabs, and a block of rows is sent only the entries of the columns that it uses."""
 
     def __init__(self, matrix: Matrix, centring: Centring) -> None:
@@ -75,7 +100,8 @@ class Routed(Product):
             return ((block, own.T[columns]) for block, columns in enumerate(routes))
 
         def multiply(parts: list[np.ndarray], block: list[Data]) -> Iterable[tuple[int, np.ndarray]]:
-            return enumerate(np.split(_summed(block[1:], np.vstack(parts)), np.cumsum(list(map(len, parts)))[:-1]))
+            total = _summed(block[1:], np.vstack(parts).T)
+            return enumerate(np.split(total.T, np.cumsum(list(map(len, parts)))[:-1]))
 
         def gather(parts: list[np.ndarray], routes: list[np.ndarray], slab: np.ndarray) -> np.ndarray:
             total = np.zeros((len(slab), parts[0].shape[1]))
@@ -96,11 +122,12 @@ def _narrowed(chunks: Iterable[Chunk], centring: Centring, index: int) -> Iterat
     yield from ((index, centring.adjusted(chunk.data)[:, used]) for chunk in chunks)
 
 
-def _summed(tiles: Iterable[Data], columns: np.ndarray) -> np.ndarray:
-    total = np.zeros(columns.shape)
+def _summed(tiles: Iterable[Data], vectors: np.ndarray) -> np.ndarray:
+    total, of_sparse = np.zeros(vectors.shape), GramProduct(vectors)
     for tile in tiles:
         if sparse.issparse(tile):
-            add_gram_product(Compressed(tile.indptr, tile.indices, tile.data), columns, total)
+            of_sparse.add(Compressed(tile.indptr, tile.indices, tile.data))
         else:
-            total += tile.T @ (tile @ columns)
+            total += vectors @ tile.T @ tile
+    of_sparse.add_to(total)
     return total

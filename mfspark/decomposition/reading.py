@@ -26,6 +26,9 @@ from mfspark.io.window import Window
 from mfspark.options.tables import MatrixLayout, Reading, Spread
 
 _CHUNK_BYTES = 12 << 20
+_TASK_BYTES = 1 << 30  # Every task returns sums of the same size, so fewer tasks are cheaper.
+_QUICK_TO_REREAD = 2048
+"""Reading this many columns of local Parquet again is faster than writing a copy."""
 _CELLS_A_CHUNK = 4_000_000
 _ROWS_A_CHUNK = 250_000  # Each row becomes a dense row of scores.
 
@@ -64,8 +67,9 @@ def read_matrix(
     if window := Window.of(table, reading):
         table, dropped, newest = within(workspace, table.select(list({*reader.columns, window.column})), window)
     check_shape(table.rows or 0, len(reader.numeric))
-    chunks: Shards[Iterable[Chunk]] = scan(workspace, table, reader.columns).map(read)
-    if not (table.pieces and workspace.shares_disk):  # Reading local Parquet again is faster than writing a copy.
+    task_bytes = min(_TASK_BYTES, workspace.resources.task_memory // 4)
+    chunks: Shards[Iterable[Chunk]] = scan(workspace, table, reader.columns, task_bytes).map(read)
+    if not (table.pieces and workspace.shares_disk and len(reader.numeric) <= _QUICK_TO_REREAD):
         chunks = chunks.keep_each()
     id_type, names = table.type_of(reader.id) if reader.id else None, pa.array(reader.numeric) or None
     matrix = surveyed(chunks, id_type, names, 0 if gaps_allowed else products_up_to)

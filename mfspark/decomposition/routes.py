@@ -8,12 +8,14 @@ import numpy as np
 from scipy import linalg
 
 from mfspark.blocks.resources import Resources, machine_memory
+from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.centring import Centring, gram_matrix
-from mfspark.decomposition.iterative import combined, inner, top_eigenpairs, working_bytes
+from mfspark.decomposition.iterative import Eigenpairs, Goal, combined, inner, top_eigenpairs, working_bytes
 from mfspark.decomposition.matrix import Chunk, Matrix
-from mfspark.decomposition.products import Broadcast, Product, Routed
+from mfspark.decomposition.products import Broadcast, Formed, Product, Routed, Vectors
 from mfspark.errors import InputError
 from mfspark.options.decomposition import Svd
+from mfspark.progress import Progress
 
 GRAM_SIDE = 4096
 """Past this, solving the Gram matrix on the driver takes longer than iterating."""
@@ -22,6 +24,8 @@ _GRAM_SIDE_FOR_MANY = 12_000
 _MANY_COMPONENTS = 256
 _CHEAP_SIDE = 1024
 _PROBES = 32
+_QUICK_SIDE = 1800
+_FEW_COMPONENTS = 96
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,13 @@ def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bo
     if route == "iterative":
         return _iterate(matrix, centring, options, centred, exchange)
     if route == "columns":
-        return _solve(gram_matrix(matrix, centring), options, min(matrix.rows, matrix.columns), "columns")
+        return _solve(gram_matrix(matrix, centring), matrix, options, "columns")
     flipped = matrix.transposed(centring.adjusted)
     gram = gram_matrix(flipped, Centring.of(flipped, centre=False))
     if centred:  # Centring the columns of C centres both sides of CCᵀ.
         gram -= gram.mean(0)
         gram -= gram.mean(1, keepdims=True)
-    left = _solve(gram, options, min(matrix.rows, matrix.columns), "rows")
+    left = _solve(gram, matrix, options, "rows")
     weights = left.vectors - left.vectors.mean(0) * centred
 
     def project(chunks: Iterable[Chunk], by: np.ndarray) -> list[np.ndarray]:
@@ -82,14 +86,24 @@ def _choose(matrix: Matrix, options: Svd) -> str:
     return route
 
 
-def _solve(gram: np.ndarray, options: Svd, most: int, route: str) -> Directions:
-    side, total = len(gram), float(np.trace(gram))
-    count = options.rank or most
-    squares, vectors = (part[..., ::-1] for part in linalg.eigh(gram, subset_by_index=(side - count, side - 1)))
+def _solve(gram: np.ndarray, matrix: Matrix, options: Svd, route: str) -> Directions:
+    total, most = float(np.trace(gram)), min(matrix.rows, matrix.columns)
+    squares, vectors = _top_of(gram, options.rank or most, matrix.chunks.workspace)
     count = options.rank or _enough(squares, total, options) or most
     squares, vectors = np.maximum(squares[:count], 0), vectors[:, :count]
     gram -= (vectors * squares) @ vectors.T
     return Directions(squares, vectors, total, float(linalg.norm(gram.ravel())), {"route": route})
+
+
+def _top_of(gram: np.ndarray, count: int, workspace: Workspace) -> tuple[np.ndarray, np.ndarray]:
+    """LAPACK's time grows with the side's cube, so a few pairs of a large matrix are iterated to the same accuracy."""
+    side, goal = len(gram), Goal(count, tolerance=1e-15, most_passes=100, floor=1e-16)
+    if side > _QUICK_SIDE and count <= _FEW_COMPONENTS:
+        pairs = top_eigenpairs(Formed(workspace, gram), goal)
+        if pairs.residual <= goal.tolerance:
+            return pairs.values, _as_columns(pairs.vectors, side * count)
+    values, vectors = linalg.eigh(gram, subset_by_index=(side - count, side - 1))
+    return values[::-1], vectors[:, ::-1]
 
 
 def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool, exchange: str) -> Directions:
@@ -98,7 +112,7 @@ def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool, ex
     count, passes = options.rank or min(16, most), 0
     while True:
         product = _product(matrix, centring, count, exchange)
-        pairs = top_eigenpairs(product, matrix.columns, count, options.residual, options.max_passes)
+        pairs = _converged(product, Goal(count, options.residual, options.max_passes))
         passes += pairs.passes
         if enough := options.rank or _enough(pairs.values, total, options) or (count == most and most):
             break
@@ -110,8 +124,24 @@ def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool, ex
     error = float(np.sqrt(np.trace(inner(missed, [missed])) / _PROBES))
     account: dict[str, Any] = {"route": "iterative", "exchange": type(product).__name__.lower(), "passes": passes}
     account |= {"residual": pairs.residual, "similarity_error_is_estimate": True}
-    vectors = np.hstack(kept.map(lambda own: [own]).reduce(list.__add__, 8 * matrix.columns * enough)).T
+    vectors = _as_columns(kept, matrix.columns * enough)
     return Directions(np.maximum(pairs.values[:enough], 0), vectors, total, error, account)
+
+
+def _converged(product: Product, goal: Goal) -> Eigenpairs:
+    progress = Progress("pass", goal.most_passes)
+    pairs = top_eigenpairs(product, goal, lambda reached: progress.step(f"residual {reached:.1e}"))
+    progress.close()
+    if pairs.residual > goal.tolerance:
+        raise InputError(
+            f"The iterative route reached a residual of {pairs.residual:.1e} in {goal.most_passes} passes, not "
+            f"{goal.tolerance:g}: the spectrum is nearly flat at this rank. Raise --max-passes or --residual."
+        )
+    return pairs
+
+
+def _as_columns(vectors: Vectors, cells: int) -> np.ndarray:
+    return np.hstack(vectors.map(lambda own: [own]).reduce(list.__add__, 8 * cells)).T
 
 
 def _product(matrix: Matrix, centring: Centring, count: int, exchange: str) -> Product:

@@ -66,7 +66,7 @@ def listing(table: Table) -> str:
 
 
 def _spelled_like(table: Table, name: str) -> list[str]:
-    exact = [other for other in table.names if other == name]
+    exact = [name for _ in table.schema.get_all_field_indices(name)]
     return exact or [other for other in table.names if _plain(other) == _plain(name)]
 
 

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from mfspark.errors import InputError
 from mfspark.io.schemas import is_number
 from mfspark.kernels import hashing
-from mfspark.kernels.sparse import lookup
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Ids:
             order = pc.sort_indices(tied, [("key", "ascending"), ("id", "ascending")]).to_numpy()
         position = np.empty(len(order), np.int32)
         position[order] = np.arange(len(order), dtype=np.int32)
-        return cls(coded.dictionary.take(order), keys[order]), lookup(position, coded.indices.to_numpy())
+        return cls(coded.dictionary.take(order), keys[order]), pa.array(position).take(coded.indices).to_numpy()
 
     @classmethod
     def union(cls, parts: Sequence[pa.Array], kind: pa.DataType) -> tuple[Self, list[np.ndarray]]:

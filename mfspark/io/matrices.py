@@ -20,6 +20,7 @@ Data = Any
 """A NumPy matrix or a SciPy CSR array, with NaN for gaps."""
 
 _DENSE_SHARE = 0.25
+_PLAIN_NUMBERS = (pa.float32(), pa.float64(), pa.int64(), pa.int32())
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class MatrixReader:
     def read(self, batch: pa.RecordBatch, width: int | None = None) -> Data:
         """`width` is the number of columns to insist on; by default, the batch's most common."""
         if self.features is None:
-            return np.column_stack([spellings.numbers(batch.column(name), name) for name in self.numeric])
+            return _side_by_side(batch.select(self.numeric))
         rows = batch.column(self.features)
         if rows.null_count:
             name = self.row_name(batch, pc.index(rows.is_null(), True).as_py())
@@ -88,6 +89,14 @@ class MatrixReader:
         return compact(sparse.csr_array((values, positions, starts), (len(rows), width)))
 
 
+def _side_by_side(batch: pa.RecordBatch) -> np.ndarray:
+    """Columns of numbers as a matrix in Fortran order, which takes no transposing."""
+    if not all(kind in _PLAIN_NUMBERS for kind in batch.schema.types):
+        names = batch.schema.names
+        batch = pa.record_batch(list(map(spellings.numbers, batch.columns, names)), names)
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
+
+
 def compact(data: Data) -> Data:
     """Dense where that is faster and not much larger."""
     return data.toarray() if data.nnz > _DENSE_SHARE * data.shape[0] * data.shape[1] else data
@@ -96,7 +105,7 @@ def compact(data: Data) -> Data:
 def check_values(
     data: Data, gaps_allowed: bool, row_name: Callable[[int], str], column_name: Callable[[int], Any]
 ) -> None:
-    values = data.data if sparse.issparse(data) else data.ravel()
+    values = data.data if sparse.issparse(data) else data
     if np.isfinite(values).all():
         return
     faulty = np.isinf(values) if gaps_allowed else ~np.isfinite(values)
@@ -108,7 +117,7 @@ def check_values(
     else:
         row, column = divmod(at, data.shape[1])
     place = f"Column {column_name(column)!r} of {row_name(row)}"
-    if np.isinf(values[at]):
+    if np.isinf(values.flat[at]):
         raise InputError(f"{place} is infinite. Mend it, or leave the row out with --where.")
     raise InputError(f"{place} is null or NaN. Fill it, or give --missing mean.")
 
@@ -122,17 +131,14 @@ def array_column(table: Table, name: str) -> str:
 
 
 def _chosen(table: Table, layout: MatrixLayout, keys: set[str | None]) -> tuple[str, ...]:
+    spelled = {name: f"column{n}" if table.headerless else name.lower() for n, name in enumerate(table.names)}
+
     def matching(patterns: tuple[str, ...], option: str) -> list[str]:
         found = []
         for pattern in patterns:
-            spelled = [f"column{n}" for n in range(len(table.names))] if table.headerless else table.names
-            fitting = [
-                own
-                for own, name in zip(table.names, spelled, strict=True)
-                if fnmatchcase(name.lower(), pattern.lower())
-            ]
-            wild = [name for name in fitting if name not in keys]
-            found += wild if wild and pattern not in table.names else [columns.named(table, pattern, option)]
+            others = {} if pattern in spelled else spelled
+            wild = [own for own, name in others.items() if own not in keys and fnmatchcase(name, pattern.lower())]
+            found += wild or [columns.named(table, pattern, option)]
         return found
 
     wanted = (

@@ -10,39 +10,55 @@ import pyarrow.parquet as pq
 from mfspark.errors import InputError
 from mfspark.io.table import BATCH_BYTES, Piece
 
+_PIECES_A_FILE = 16
+_ROWS_OF_WIDE_BATCH = 1024
+
 
 def row_groups(path: str, footer: pq.FileMetaData, schema: pa.Schema, partition: dict[str, Any]) -> list[Piece]:
-    groups = (footer.row_group(n) for n in range(footer.num_row_groups))
-    return [
-        _RowGroup(path, n, group.num_rows, max(group.total_byte_size, 12 * group.num_rows), schema, partition)
-        for n, group in enumerate(groups)
-        if group.num_rows
-    ]
+    """Many small groups go together, since each piece parses the whole footer again."""
+    groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
+    sizes = [max(group.total_byte_size, 12 * group.num_rows) for group in groups]
+    least, pieces, first, rows, size = min(BATCH_BYTES, sum(sizes) // _PIECES_A_FILE), list[Piece](), 0, 0, 0
+    for end, (group, own) in enumerate(zip(groups, sizes, strict=True), 1):
+        rows, size = rows + group.num_rows, size + own
+        if rows and (size >= least or end == len(groups)):
+            pieces.append(_RowGroups(path, range(first, end), rows, size, schema, partition))
+            first, rows, size = end, 0, 0
+    return pieces
 
 
 @dataclass(frozen=True)
-class _RowGroup:
+class _RowGroups:
     path: str
-    index: int
+    indices: range
     rows: int
     size: int
     schema: pa.Schema
     partition: dict[str, Any]
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        wanted = pa.schema(map(self.schema.field, columns))
+        # Each column of each batch has a fixed cost, which a table of thousands of columns must spread over more rows.
+        step = max(1, BATCH_BYTES * self.rows // self.size, min(len(columns) // 4, _ROWS_OF_WIDE_BATCH))
         try:
-            with pq.ParquetFile(self.path, coerce_int96_timestamp_unit="us", buffer_size=1 << 20) as file:
-                stored = [name for name in columns if name in file.schema_arrow.names and name not in self.partition]
-                step = max(1, BATCH_BYTES * self.rows // self.size)
-                for batch in file.iter_batches(step, [self.index], stored, use_threads=False):
-                    yield pa.RecordBatch.from_arrays([self._column(batch, name) for name in columns], columns)
+            # Arrow would hold a whole row group in memory before it decodes any of it.
+            with pq.ParquetFile(
+                self.path, coerce_int96_timestamp_unit="us", buffer_size=1 << 16, pre_buffer=False
+            ) as file:
+                stored = set(file.schema_arrow.names) - set(self.partition)
+                names = [name for name in columns if name in stored]
+                for batch in file.iter_batches(step, self.indices, names, use_threads=False):
+                    if batch.schema == wanted:
+                        yield batch.replace_schema_metadata()
+                    else:
+                        yield pa.RecordBatch.from_arrays([self._column(batch, field) for field in wanted], columns)
         except (OSError, pa.ArrowInvalid) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"Can't read {self.path} ({cause}). Write the file again, or remove it.") from None
 
-    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        kind = self.schema.field(name).type
-        if name not in batch.schema.names:
-            return pa.repeat(pa.scalar(self.partition.get(name), kind), len(batch))
-        stored = batch.column(name)
+    def _column(self, batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+        kind, place = field.type, batch.schema.get_field_index(field.name)
+        if place < 0:
+            return pa.repeat(pa.scalar(self.partition.get(field.name), kind), len(batch))
+        stored = batch.column(place)
         return stored if stored.type == kind else stored.cast(kind, safe=not pa.types.is_timestamp(kind))

@@ -4,6 +4,7 @@ import numpy as np
 
 CACHE_LINE = 64
 FLOATS_A_LINE = CACHE_LINE // 4
+DOUBLES_A_LINE = CACHE_LINE // 8
 
 
 def padded(width: int) -> int:
@@ -21,3 +22,10 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
 def aligned_rows(matrix: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """A copy of some rows that starts on a cache line."""
     return matrix.take(positions, 0, aligned_zeros(len(positions), matrix.shape[1]), mode="clip")
+
+
+def readonly(array: np.ndarray) -> np.ndarray:
+    """Arrow's arrays are read-only; treating all so halves what has to be compiled."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mfspark.kernels.arrays import readonly
 from mfspark.kernels.compiling import kernel
-from mfspark.kernels.simd import prefetch_row
-
-_AHEAD = 8
 
 
 class Compressed(NamedTuple):
@@ -60,7 +58,7 @@ def starts_of(counts: np.ndarray) -> np.ndarray:
 
 def occurrences(labels: np.ndarray, groups: int) -> np.ndarray:
     counts = np.zeros(groups, np.int64)
-    _count(_readonly(labels), counts)
+    _count(readonly(labels), counts)
     return counts
 
 
@@ -69,41 +67,28 @@ def group(labels: np.ndarray, groups: int, *payloads: np.ndarray) -> tuple[np.nd
     starts, moved = starts_of(occurrences(labels, groups)), [np.empty_like(payload) for payload in payloads]
     for payload, out in zip(payloads, moved, strict=True):
         bits = f"i{payload.itemsize}"
-        _scatter(_readonly(labels), starts.copy(), _readonly(payload.view(bits)), out.view(bits))
+        _scatter(readonly(labels), starts.copy(), readonly(payload.view(bits)), out.view(bits))
     return starts, *moved
 
 
 def lookup(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """table[positions] for int32 arrays, without NumPy's detour through int64."""
     out = np.empty(len(positions), np.int32)
-    _lookup(_readonly(table), _readonly(positions), out)
+    _lookup(readonly(table), readonly(positions), out)
     return out
 
 
 def rows_by_label(rows: Compressed, column_labels: np.ndarray, labels: int) -> np.ndarray:
     """A (labels, rows) bitmap, little-endian: whether the row has a column with that label."""
     bits = np.zeros((labels, -(-len(rows.counts) // 8)), np.uint8)
-    _mark(_readonly(rows.starts), _readonly(rows.columns), _readonly(column_labels), bits)
+    _mark(readonly(rows.starts), readonly(rows.columns), readonly(column_labels), bits)
     return bits
-
-
-def add_gram_product(rows: Compressed, vectors: np.ndarray, total: np.ndarray) -> None:
-    """total += AᵀA vectors, a row of A at a time. All values are float64."""
-    rows = Compressed(*map(_readonly, rows))
-    _add_gram_product(*rows, _readonly(np.ascontiguousarray(vectors)), np.zeros(vectors.shape[1]), total)
 
 
 def merge_repeats(rows: Compressed, average: bool) -> Compressed:
     """Sum or average the cells that share a place, in place. Columns must ascend within each row."""
     size = _merge(rows.starts, rows.columns, rows.values, average)
     return Compressed(rows.starts, rows.columns[:size], rows.values[:size])
-
-
-def _readonly(array: np.ndarray) -> np.ndarray:
-    """Arrow's arrays are read-only; treating all so halves what has to be compiled."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel
@@ -135,25 +120,6 @@ def _mark(starts: np.ndarray, columns: np.ndarray, column_labels: np.ndarray, bi
             if label != previous:
                 bits[label, u >> 3] |= 1 << (u & 7)
                 previous = label
-
-
-@kernel
-def _add_gram_product(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, V: np.ndarray, scores: np.ndarray, total: np.ndarray
-) -> None:
-    for u in range(len(starts) - 1):
-        for k in range(len(scores)):
-            scores[k] = 0
-        for j in range(starts[u], starts[u + 1]):
-            coming = columns[min(j + _AHEAD, len(columns) - 1)]
-            prefetch_row(V, coming), prefetch_row(total, coming)
-            vector, value = V[np.uint32(columns[j])], values[j]
-            for k in range(len(scores)):
-                scores[k] += value * vector[k]
-        for j in range(starts[u], starts[u + 1]):
-            out, value = total[np.uint32(columns[j])], values[j]
-            for k in range(len(scores)):
-                out[k] += value * scores[k]
 
 
 @kernel

@@ -28,7 +28,7 @@ class Svd(Options):
         "where the iterative route stops: ‖AᵀAv - λv‖ / λ",
         "X",
     )
-    max_passes: int = option(300, whole(1, 100_000), "the most passes of the iterative route", "N")
+    max_passes: int = option(1000, whole(1, 100_000), "the most passes of the iterative route", "N")
 
     def check(self) -> None:
         if (self.rank is None) == (self.variance is None):
