@@ -96,6 +96,32 @@ def test_a_large_gram_matrix_is_solved_to_rounding(fit, values):
     np.testing.assert_allclose(np.abs(v), np.abs(axes[:, :5]), atol=1e-8 if len(values) > 300 else 1e-13)
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_unit_of_the_values_changes_nothing(fit, route, unit):
+    values = 1 / np.arange(1, 151)
+    found, *_, report = fit("svd", unit * with_spectrum(150, 200, values), rank=3, route=route)
+    np.testing.assert_allclose(found / unit, values[:3], rtol=1e-10)
+    assert report["similarity_error"] / unit**2 == pytest.approx(np.linalg.norm(values[3:] ** 2), rel=0.15)
+
+
+def test_a_low_limit_on_the_passes_makes_them_count(fit):
+    """Thirty users with distinct tastes, 20 times over: wide blocks have all of that after two passes."""
+    tastes = events(30, 2000).assign(rating=1.0)
+    rows = pd.concat([tastes.assign(user=tastes["user"] + 1000 * copy) for copy in range(20)])
+    values = fit("svd", rows, rank=30, route="iterative", max_passes=3)[0]
+    np.testing.assert_allclose(values, np.linalg.svd(dense(rows), compute_uv=False)[:30], rtol=1e-10)
+
+
+def test_probes_too_large_to_broadcast_together_estimate_the_same_error(fit, request):
+    rows = pd.DataFrame({"user": np.arange(80_000) % 61, "item": np.arange(80_000) // 2, "rating": 1.0})
+    rows["rating"] /= 1 + rows["user"]
+    together = fit("svd", rows, rank=2, route="iterative")[3]
+    request.getfixturevalue("as_on_a_cluster")  # The session's limit is then 8 MB, and the probes take 10.
+    apart = fit("svd", rows, rank=2, route="iterative")[3]
+    assert apart["similarity_error"] == pytest.approx(together["similarity_error"], rel=1e-6)
+
+
 def test_repeated_singular_values_of_sparse_data_are_all_found(fit):
     """Twelve users each have nine items to themselves, which gives twelve singular values of 30."""
     loners = pd.DataFrame({"user": 1000 + np.arange(108) // 9, "item": 1000 + np.arange(108), "rating": 10.0})

@@ -14,7 +14,7 @@ from mfspark.blocks.scans import fetch
 from mfspark.blocks.workspace import Workspace
 from mfspark.io.ratings import RatingsReader
 from mfspark.io.sources import open_table
-from mfspark.io.table import Table
+from mfspark.io.table import BATCH_BYTES, Table
 from mfspark.options.jobs import Text
 from mfspark.options.tables import Reading
 from support import Saved, events, planted, write
@@ -273,3 +273,20 @@ def test_small_row_groups_are_read_together_and_once_each(spark, tmp_path, sizes
     assert len(table.pieces) <= 17
     with Workspace(spark) as workspace:
         assert fetch(workspace, table) == rows
+
+
+@pytest.mark.parametrize("group_rows", [100, 20_000])
+def test_rows_that_compress_well_still_come_in_small_batches(spark, tmp_path, group_rows):
+    zeros = pa.ListArray.from_arrays(np.arange(20_001, dtype=np.int32) * 1000, np.zeros(20_000_000, np.float32))
+    path = write(pa.table({"x": zeros}), tmp_path / "rows.parquet", row_group_size=group_rows)
+    pieces = open_table(spark, str(path), Text()).pieces
+    sizes = [batch.nbytes for piece in pieces for batch in piece.batches(["x"])]
+    assert sum(sizes) > 4 * BATCH_BYTES and max(sizes) < 1.1 * BATCH_BYTES
+
+
+@pytest.mark.parametrize("options", [{}, {"where": "user > 0"}], ids=["read by Arrow", "read by Spark"])
+def test_two_columns_of_one_name_are_refused(job, tmp_path, options):
+    rows = pa.table([[1, 2], [1, 2], [4.0, 5.0], [1.0, 2.0]], ["user", "item", "rating", "rating"])
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    with pytest.raises(InputError, match="2 columns named 'rating'"):
+        job("als", input=tmp_path / "rows.parquet", output=tmp_path / "model", **QUICK, **options)

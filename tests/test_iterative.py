@@ -21,7 +21,8 @@ SPECTRA = {
     "rank three": np.r_[9, 5, 2, np.zeros(SIZE)],
     "identity": np.ones(SIZE),
     "zero": np.zeros(SIZE),
-    "tiny": 1e-40 / np.arange(1, SIZE + 1),
+    "tiny": 1e-250 / np.arange(1, SIZE + 1),
+    "huge": 1e250 / np.arange(1, SIZE + 1),
 }
 
 
@@ -33,20 +34,21 @@ def solved(spark, gram, goal):
 
 @pytest.mark.parametrize("name", SPECTRA)
 @pytest.mark.parametrize(("count", "turned"), [(1, True), (12, False), (20, True), (50, True), (150, False)])
-def test_the_top_pairs_are_found_to_the_stated_residual(spark, name, count, turned):
+@pytest.mark.parametrize("narrow", [True, False])
+def test_the_top_pairs_are_found_to_the_stated_residual(spark, name, count, turned, narrow):
     values = SPECTRA[name][:SIZE]
     axes = np.linalg.qr(np.random.default_rng(count).normal(size=(SIZE, SIZE)))[0] if turned else np.eye(SIZE)
     gram = axes * values @ axes.T
-    pairs, vectors = solved(spark, gram, Goal(count, 1e-8, 1000))
+    pairs, vectors = solved(spark, gram, Goal(count, 1e-8, 1000, narrow))
     expected, rounding = np.sort(values)[::-1][:count], 2e-13 * values.max()
     assert pairs.residual <= 1e-8
     np.testing.assert_allclose(pairs.values, expected, rtol=1e-8, atol=rounding)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(count), atol=1e-12)
-    assert (np.linalg.norm(gram @ vectors - vectors * pairs.values, axis=0) <= 1e-8 * expected + rounding).all()
+    assert (np.hypot.reduce(gram @ vectors - vectors * pairs.values) <= 1e-8 * expected + rounding).all()
 
 
 def test_running_out_of_passes_gives_the_true_residual(spark):
     gram = np.diag(TAIL + 3)
-    pairs, vectors = solved(spark, gram, Goal(4, 1e-8, 16))
+    pairs, vectors = solved(spark, gram, Goal(4, 1e-8, 16, narrow=True))
     residuals = np.linalg.norm(gram @ vectors - vectors * pairs.values, axis=0) / pairs.values
     assert pairs.passes == 16 and pairs.residual == pytest.approx(residuals.max()) and pairs.residual > 1e-8

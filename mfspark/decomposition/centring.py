@@ -35,6 +35,11 @@ class Centring:
         shift = np.where(np.abs(mean) > 4 * spread, mean, 0) if matrix.is_sparse else mean
         return cls(shift, scale, (mean - shift) / scale, moments.mean if (moments.count < matrix.rows).any() else None)
 
+    def total(self, matrix: Matrix) -> float:
+        """‖M‖²."""
+        means = (matrix.moments.mean - self.shift) / self.scale - self.leftover
+        return float(np.sum(matrix.moments.scatter / self.scale**2 + matrix.rows * means**2))
+
     def filled(self, data: Data) -> Data:
         if self.fill is None:
             return data

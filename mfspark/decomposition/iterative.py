@@ -14,8 +14,7 @@ from mfspark.decomposition.products import Product, Vectors
 from mfspark.kernels.arrays import DOUBLES_A_LINE
 
 _PAIRS_A_LINE = 48
-_SPARE_BLOCKS = 3
-_BLOCKS_BETWEEN_RESTARTS = 10
+_SPARE_PAIRS = 4
 _WELL_APART = 0.1
 _MOST_ROUNDS = 12
 _STRETCH = 4096
@@ -27,6 +26,8 @@ class Goal(NamedTuple):
     pairs: int
     tolerance: float
     most_passes: int
+    narrow: bool
+    """Narrow blocks take the least arithmetic, and wide ones the fewest passes."""
     floor: float = 1e-13
     """Residuals this small beside the largest eigenvalue are rounding."""
 
@@ -40,29 +41,41 @@ class Eigenpairs(NamedTuple):
 
 
 def working_bytes(size: int, count: int) -> int:
-    return 8 * size * (2 * count + (2 * _SPARE_BLOCKS + _BLOCKS_BETWEEN_RESTARTS + 4) * _block_for(count))
+    block = _wide_block(count)
+    return 8 * size * (sum(_basis_sizes(count, block)) + 4 * block)
 
 
 def top_eigenpairs(product: Product, goal: Goal, on_pass: Callable[[float], object] = lambda _: None) -> Eigenpairs:
-    # Narrow blocks take the least work, but can find only as many copies of an eigenvalue as they have vectors.
-    block = _block_for(goal.pairs)
+    block = _narrow_block(goal.pairs) if goal.narrow else _wide_block(goal.pairs)
     pairs = _lanczos(product, goal, block, on_pass)
+    # A block finds only as many copies of an eigenvalue as it has vectors.
     margins = 10 * goal.tolerance * pairs.values + goal.floor * pairs.values[:1]
     runs = zip(pairs.values, pairs.values[block - 1 :], margins, strict=False)
     may_hide_copies = any(first - last <= margin < last - pairs.values[-1] for first, last, margin in runs)
     if pairs.residual > goal.tolerance or not may_hide_copies:
         return pairs
-    wide = _lanczos(product, goal, goal.pairs, on_pass)
+    rest = goal._replace(most_passes=max(1, goal.most_passes - pairs.passes))
+    wide = _lanczos(product, rest, _wide_block(goal.pairs), on_pass)
     return wide._replace(passes=pairs.passes + wide.passes)
 
 
-def _block_for(count: int) -> int:
+def _narrow_block(count: int) -> int:
     return DOUBLES_A_LINE * -(-count // _PAIRS_A_LINE)
 
 
+def _wide_block(count: int) -> int:
+    return DOUBLES_A_LINE * -(-(count + _SPARE_PAIRS) // DOUBLES_A_LINE)
+
+
+def _basis_sizes(count: int, block: int) -> tuple[int, int]:
+    """How many vectors a restart keeps, and how many there may be before the next."""
+    narrow = _narrow_block(count)
+    kept = count + max(3 * narrow, block)
+    return kept, kept + max(10 * narrow, 6 * block)
+
+
 def _lanczos(product: Product, goal: Goal, block: int, on_pass: Callable[[float], object]) -> Eigenpairs:
-    count, kept = goal.pairs, goal.pairs + _SPARE_BLOCKS * block
-    most = kept + _BLOCKS_BETWEEN_RESTARTS * block
+    count, (kept, most) = goal.pairs, _basis_sizes(goal.pairs, block)
     if product.size <= most + block:
         return _at_once(product, count)
     basis = [_next_block(product, product.noise(block, 0), [], 0)]
@@ -83,7 +96,7 @@ def _lanczos(product: Product, goal: Goal, block: int, on_pass: Callable[[float]
             basis, used = [combined(weights[:, :kept].T, basis[:-1]), basis[-1]], kept
             projected[:] = 0
             projected[: kept + block, :kept] = np.vstack([np.diag(values[:kept]), residuals[:, :kept]])
-    return Eigenpairs(values[:count], combined(weights[:, :count].T, basis[:-1]), passes, reached)
+    return Eigenpairs(values[:count] * product.unit, combined(weights[:, :count].T, basis[:-1]), passes, reached)
 
 
 def _at_once(product: Product, count: int) -> Eigenpairs:
@@ -91,7 +104,7 @@ def _at_once(product: Product, count: int) -> Eigenpairs:
     size = product.size
     units = product.slabs.map(lambda own: (np.arange(size)[:, None] == own) * 1.0).keep(final=True)
     values, weights = (part[..., ::-1] for part in np.linalg.eigh(inner(product.times(units), [units])))
-    return Eigenpairs(values[:count], combined(weights[:, :count].T, [units]), 1, 0.0)
+    return Eigenpairs(values[:count] * product.unit, combined(weights[:, :count].T, [units]), 1, 0.0)
 
 
 def _next_block(product: Product, vectors: Vectors, basis: list[Vectors], seed: int) -> Vectors:

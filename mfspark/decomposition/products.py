@@ -20,9 +20,11 @@ Vectors = Shards[np.ndarray]
 
 
 class Product(ABC):
-    def __init__(self, size: int, slabs: Shards[object]) -> None:
+    """By a Gram matrix over `unit`, its trace: the squares of a product would overflow long before the matrix."""
+
+    def __init__(self, size: int, trace: float, slabs: Shards[object]) -> None:
         edges = np.linspace(0, size, slabs.count + 1).astype(int)
-        self.size, self.edges = size, edges
+        self.size, self.unit, self.edges = size, trace or 1.0, edges
         self.slabs = slabs.map(lambda _, index: np.arange(edges[index], edges[index + 1]), slabs.index)
 
     def noise(self, count: int, seed: int) -> Vectors:
@@ -36,26 +38,33 @@ class Formed(Product):
     """By a Gram matrix that the driver holds."""
 
     def __init__(self, workspace: Workspace, gram: np.ndarray) -> None:
-        super().__init__(len(gram), Shards.on_driver(workspace, [None] * workspace.driver_threads))
+        super().__init__(
+            len(gram), float(np.trace(gram)), Shards.on_driver(workspace, [None] * workspace.driver_threads)
+        )
         self._rows = Shards.on_driver(workspace, np.split(gram, self.edges[1:-1]))
 
     def times(self, vectors: Vectors) -> Vectors:
         whole = np.hstack(vectors.collect())
-        return self._rows.map(lambda own: whole @ own.T).keep()
+        return self._rows.map(lambda own: whole @ own.T / self.unit).keep()
 
 
 class _ByRows(Product):
     """By a pass over M."""
 
     def __init__(self, matrix: Matrix, centring: Centring, slabs: Shards[object]) -> None:
-        super().__init__(matrix.columns, slabs)
+        super().__init__(matrix.columns, centring.total(matrix), slabs)
         self._rows = matrix.rows
         self._leftover = self.slabs.map(lambda own, all: all[own], slabs.share(centring.leftover))
 
     def times(self, vectors: Vectors) -> Vectors:
         along = self._rows * vectors.map(np.matmul, self._leftover).reduce(np.add, 1 << 16)
-        products = self._uncentred(vectors).map(lambda own, leftover: own - np.outer(along, leftover), self._leftover)
-        return products.keep(final=True)
+        unit = self.unit
+
+        def centre(own: np.ndarray, leftover: np.ndarray) -> np.ndarray:
+            centred = own - np.outer(along, leftover)
+            return np.divide(centred, unit, out=centred)
+
+        return self._uncentred(vectors).map(centre, self._leftover).keep(final=True)
 
     @abstractmethod
     def _uncentred(self, vectors: Vectors) -> Vectors:
@@ -123,11 +132,13 @@ def _narrowed(chunks: Iterable[Chunk], centring: Centring, index: int) -> Iterat
 
 
 def _summed(tiles: Iterable[Data], vectors: np.ndarray) -> np.ndarray:
-    total, of_sparse = np.zeros(vectors.shape), GramProduct(vectors)
+    total, of_sparse = np.zeros(vectors.shape), None
     for tile in tiles:
         if sparse.issparse(tile):
+            of_sparse = of_sparse or GramProduct(vectors)
             of_sparse.add(Compressed(tile.indptr, tile.indices, tile.data))
         else:
             total += vectors @ tile.T @ tile
-    of_sparse.add_to(total)
+    if of_sparse:
+        of_sparse.finish_into(total)
     return total

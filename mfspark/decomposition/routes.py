@@ -24,6 +24,7 @@ _GRAM_SIDE_FOR_MANY = 12_000
 _MANY_COMPONENTS = 256
 _CHEAP_SIDE = 1024
 _PROBES = 32
+_MANY_PASSES = 300
 _QUICK_SIDE = 1800
 _FEW_COMPONENTS = 96
 
@@ -43,7 +44,7 @@ class Directions:
 def top_directions(matrix: Matrix, centring: Centring, options: Svd, centred: bool, exchange: str) -> Directions:
     route = _choose(matrix, options)
     if route == "iterative":
-        return _iterate(matrix, centring, options, centred, exchange)
+        return _iterate(matrix, centring, options, exchange)
     if route == "columns":
         return _solve(gram_matrix(matrix, centring), matrix, options, "columns")
     flipped = matrix.transposed(centring.adjusted)
@@ -97,7 +98,7 @@ def _solve(gram: np.ndarray, matrix: Matrix, options: Svd, route: str) -> Direct
 
 def _top_of(gram: np.ndarray, count: int, workspace: Workspace) -> tuple[np.ndarray, np.ndarray]:
     """LAPACK's time grows with the side's cube, so a few pairs of a large matrix are iterated to the same accuracy."""
-    side, goal = len(gram), Goal(count, tolerance=1e-15, most_passes=100, floor=1e-16)
+    side, goal = len(gram), Goal(count, tolerance=1e-15, most_passes=100, narrow=True, floor=1e-16)
     if side > _QUICK_SIDE and count <= _FEW_COMPONENTS:
         pairs = top_eigenpairs(Formed(workspace, gram), goal)
         if pairs.residual <= goal.tolerance:
@@ -106,26 +107,34 @@ def _top_of(gram: np.ndarray, count: int, workspace: Workspace) -> tuple[np.ndar
     return values[::-1], vectors[:, ::-1]
 
 
-def _iterate(matrix: Matrix, centring: Centring, options: Svd, centred: bool, exchange: str) -> Directions:
-    moments, most = matrix.moments, min(matrix.rows, matrix.columns)
-    total = float(np.sum((moments.scatter + (not centred) * matrix.rows * moments.mean**2) / centring.scale**2))
+def _iterate(matrix: Matrix, centring: Centring, options: Svd, exchange: str) -> Directions:
+    workspace, total, most = matrix.chunks.workspace, centring.total(matrix), min(matrix.rows, matrix.columns)
+    # Other passes cost much the same for few vectors as for many: they convert or carry the whole matrix.
+    narrow = matrix.is_sparse and workspace.shares_disk and options.max_passes > _MANY_PASSES
     count, passes = options.rank or min(16, most), 0
     while True:
         product = _product(matrix, centring, count, exchange)
-        pairs = _converged(product, Goal(count, options.residual, options.max_passes))
+        pairs = _converged(product, Goal(count, options.residual, options.max_passes, narrow))
         passes += pairs.passes
         if enough := options.rank or _enough(pairs.values, total, options) or (count == most and most):
             break
         count = min(2 * count, most)
     kept = combined(np.eye(count)[:enough], [pairs.vectors])
-    # E‖Gz‖² = ‖G‖² for unit noise z; off the kept directions, that is the part of G that they miss.
-    probes = product.noise(_PROBES, 1)
-    missed = product.times(combined(np.hstack([np.eye(_PROBES), -inner(probes, [kept])]), [probes, kept]))
-    error = float(np.sqrt(np.trace(inner(missed, [missed])) / _PROBES))
+    error = _norm_beside(product, kept, workspace.resources)
     account: dict[str, Any] = {"route": "iterative", "exchange": type(product).__name__.lower(), "passes": passes}
     account |= {"residual": pairs.residual, "similarity_error_is_estimate": True}
     vectors = _as_columns(kept, matrix.columns * enough)
     return Directions(np.maximum(pairs.values[:enough], 0), vectors, total, error, account)
+
+
+def _norm_beside(product: Product, kept: Vectors, resources: Resources) -> float:
+    """E‖Gz‖² = ‖G‖² for unit noise z; off the kept directions, that is the part of G that they miss."""
+    probes, squares = product.noise(_PROBES, 1), 0.0
+    weights = np.hstack([np.eye(_PROBES), -inner(probes, [kept])])
+    for part in np.split(weights, 1 if 8 * product.size * _PROBES <= resources.broadcast_limit else 4):
+        missed = product.times(combined(part, [probes, kept]))
+        squares += np.trace(inner(missed, [missed]))
+    return product.unit * float(np.sqrt(squares / _PROBES))
 
 
 def _converged(product: Product, goal: Goal) -> Eigenpairs:
@@ -135,7 +144,7 @@ def _converged(product: Product, goal: Goal) -> Eigenpairs:
     if pairs.residual > goal.tolerance:
         raise InputError(
             f"The iterative route reached a residual of {pairs.residual:.1e} in {goal.most_passes} passes, not "
-            f"{goal.tolerance:g}: the spectrum is nearly flat at this rank. Raise --max-passes or --residual."
+            f"{goal.tolerance:g}. A nearly flat spectrum takes many. Raise --max-passes or --residual."
         )
     return pairs
 

@@ -146,7 +146,8 @@ def _read_alike(
     noted = {field["name"]: field for field in json.loads(spark_schema or '{"fields": []}')["fields"]}
     fields, columns = [], []
     for name, kind in zip(wanted.names, wanted.types, strict=True):
-        own = partition_types.get(name, stored.field(name).type if name in stored.names else pa.null())
+        place = schemas.place_of(stored, name)
+        own = partition_types.get(name, pa.null() if place is None else stored.field(place).type)
         if own == pa.null():
             value = functions.lit(None).cast(_spark_type(name, kind))
         elif name in noted and pa.types.is_struct(own):  # Only Spark's note tells a vector from a struct.

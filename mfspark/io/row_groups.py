@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mfspark.errors import InputError
+from mfspark.io import schemas
 from mfspark.io.table import BATCH_BYTES, Piece
 
 _PIECES_A_FILE = 16
@@ -17,7 +18,7 @@ _ROWS_OF_WIDE_BATCH = 1024
 def row_groups(path: str, footer: pq.FileMetaData, schema: pa.Schema, partition: dict[str, Any]) -> list[Piece]:
     """Many small groups go together, since each piece parses the whole footer again."""
     groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
-    sizes = [max(group.total_byte_size, 12 * group.num_rows) for group in groups]
+    sizes = list(map(_stored_size, groups))
     least, pieces, first, rows, size = min(BATCH_BYTES, sum(sizes) // _PIECES_A_FILE), list[Piece](), 0, 0, 0
     for end, (group, own) in enumerate(zip(groups, sizes, strict=True), 1):
         rows, size = rows + group.num_rows, size + own
@@ -25,6 +26,19 @@ def row_groups(path: str, footer: pq.FileMetaData, schema: pa.Schema, partition:
             pieces.append(_RowGroups(path, range(first, end), rows, size, schema, partition))
             first, rows, size = end, 0, 0
     return pieces
+
+
+def _stored_size(group: pq.RowGroupMetaData) -> int:
+    return max(group.total_byte_size, 12 * group.num_rows)
+
+
+def _group_batches(file: pq.ParquetFile, index: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    group = file.metadata.row_group(index)
+    # Repeated values, such as zeros, take next to no room until they are decoded.
+    size = max(1, _stored_size(group), 4 * sum(group.column(n).num_values for n in range(group.num_columns)))
+    # Each column of each batch has a fixed cost, which a table of thousands of columns must spread over more rows.
+    step = max(1, BATCH_BYTES * group.num_rows // size, min(len(columns) // 4, _ROWS_OF_WIDE_BATCH))
+    return file.iter_batches(step, [index], columns, use_threads=False)
 
 
 @dataclass(frozen=True)
@@ -38,8 +52,6 @@ class _RowGroups:
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         wanted = pa.schema(map(self.schema.field, columns))
-        # Each column of each batch has a fixed cost, which a table of thousands of columns must spread over more rows.
-        step = max(1, BATCH_BYTES * self.rows // self.size, min(len(columns) // 4, _ROWS_OF_WIDE_BATCH))
         try:
             # Arrow would hold a whole row group in memory before it decodes any of it.
             with pq.ParquetFile(
@@ -47,7 +59,7 @@ class _RowGroups:
             ) as file:
                 stored = set(file.schema_arrow.names) - set(self.partition)
                 names = [name for name in columns if name in stored]
-                for batch in file.iter_batches(step, self.indices, names, use_threads=False):
+                for batch in (own for index in self.indices for own in _group_batches(file, index, names)):
                     if batch.schema == wanted:
                         yield batch.replace_schema_metadata()
                     else:
@@ -57,8 +69,8 @@ class _RowGroups:
             raise InputError(f"Can't read {self.path} ({cause}). Write the file again, or remove it.") from None
 
     def _column(self, batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
-        kind, place = field.type, batch.schema.get_field_index(field.name)
-        if place < 0:
+        kind, place = field.type, schemas.place_of(batch.schema, field.name)
+        if place is None:
             return pa.repeat(pa.scalar(self.partition.get(field.name), kind), len(batch))
         stored = batch.column(place)
         return stored if stored.type == kind else stored.cast(kind, safe=not pa.types.is_timestamp(kind))

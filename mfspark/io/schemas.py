@@ -6,6 +6,8 @@ import pyarrow as pa
 from pyspark.sql import types as spark_types
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 
+from mfspark.errors import InputError
+
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20, 0)}
 
 
@@ -81,3 +83,11 @@ def widest(kinds: set[pa.DataType]) -> pa.DataType | None:
         return None
     whole = all(pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0) for kind in kinds)
     return pa.decimal128(38, 0) if whole else pa.float64()
+
+
+def place_of(stored: pa.Schema, name: str) -> int | None:
+    """Where a file has this column, if it does."""
+    places = stored.get_all_field_indices(name)
+    if len(places) > 1:
+        raise InputError(f"A file of the input has {len(places)} columns named {name!r}. Give each its own name.")
+    return places[0] if places else None

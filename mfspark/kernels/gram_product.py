@@ -25,8 +25,10 @@ class GramProduct:
 
     def __init__(self, vectors: np.ndarray) -> None:
         groups, width = -(-len(vectors) // DOUBLES_A_LINE), vectors.shape[1]
-        lines = aligned_zeros(2 * groups * width, FLOATS_A_LINE).view(np.float64)
-        self._vectors, self._totals = lines.reshape(2, groups, width, DOUBLES_A_LINE)
+        self._vectors, self._totals = (
+            aligned_zeros(groups * width, FLOATS_A_LINE).view(np.float64).reshape(groups, width, DOUBLES_A_LINE)
+            for _ in range(2)
+        )
         for own, part in zip(self._vectors, _groups(vectors), strict=True):
             own[:, : len(part)] = part.T
 
@@ -34,7 +36,8 @@ class GramProduct:
         for vectors, totals in zip(self._vectors, self._totals, strict=True):
             _add_rows(*map(readonly, rows), vectors, totals, np.zeros(DOUBLES_A_LINE))
 
-    def add_to(self, total: np.ndarray) -> None:
+    def finish_into(self, total: np.ndarray) -> None:
+        del self._vectors  # Makes room for `total`, whose pages may be untouched so far.
         for own, part in zip(self._totals, _groups(total), strict=True):
             part += own.T[: len(part)]
 
