@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks import generate, peers
 from benchmarks.measuring import job, show
 
+AS_ON_A_CLUSTER = "spark.mfspark.sharedDisk=false"
 SIDES = ("user_factors", "item_factors")
 EVENTS = {"feedback": "implicit", "rating_col": "none", "reg": peers.IMPLICIT_REG, "alpha": peers.ALPHA, "tol": 0}
 """The loss that the implicit peers minimise."""

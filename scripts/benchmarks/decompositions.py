@@ -6,7 +6,7 @@ from operator import itemgetter
 import pandas as pd
 
 from benchmarks import generate, peers
-from benchmarks.bench import Bench, Report, peak
+from benchmarks.bench import AS_ON_A_CLUSTER, Bench, Report, peak
 from benchmarks.measuring import isolated
 
 _COMPONENTS = 20
@@ -26,6 +26,9 @@ def pca(bench: Bench) -> None:
         rivals["MLlib"] = "5×", theirs
     for name, (target, theirs) in rivals.items():
         bench.note("dense PCA", ours["seconds"], name, theirs["seconds"], target, **_outcome(ours, theirs))
+    for work, way in ("through a DataFrame", {"where": "true"}), ("no shared disk", {"conf": AS_ON_A_CLUSTER}):
+        report = bench.ours("pca", "pca", input=source, rank=_COMPONENTS, **way)
+        bench.note(f"dense PCA, {work}", report["seconds"], peak=peak(report))
 
 
 def sparse(bench: Bench) -> None:
@@ -35,6 +38,8 @@ def sparse(bench: Bench) -> None:
     )
     more = _outcome(ours, theirs) | {"passes": ours.get("passes")}
     bench.note("sparse PCA", ours["seconds"], "scikit-learn", theirs["seconds"], **more)
+    carried = bench.ours("pca", "pca", input=bench.wide, rank=_COMPONENTS, conf=AS_ON_A_CLUSTER)
+    bench.note("sparse PCA, no shared disk", carried["seconds"], passes=carried.get("passes"), peak=peak(carried))
     if "mllib" not in bench.without:
         theirs = isolated(peers.mllib_svd, bench.wide, bench.folder / "unused", bench.cores, _COMPONENTS)
         ours = bench.ours("svd", "svd", input=bench.wide, rank=_COMPONENTS)

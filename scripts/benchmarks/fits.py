@@ -6,11 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks import generate, peers
-from benchmarks.bench import EVENTS, SIDES, Bench, Report, peak, sweep_seconds
+from benchmarks.bench import AS_ON_A_CLUSTER, EVENTS, SIDES, Bench, Report, peak, sweep_seconds
 from benchmarks.measuring import isolated
 
 _SWEEPS = 10
-_AS_ON_A_CLUSTER = "spark.mfspark.sharedDisk=false"
 
 
 def fit(bench: Bench) -> None:
@@ -39,8 +38,8 @@ def fit(bench: Bench) -> None:
         "ALS fit": ("12×", {}),
         "ALS fit, routed": ("3×", {"exchange": "routed"}),
         "ALS fit, through a DataFrame": ("", {"where": "true"}),
-        "ALS fit, no shared disk": ("", {"conf": _AS_ON_A_CLUSTER}),
-        "ALS fit, no shared disk, routed": ("3×", {"conf": _AS_ON_A_CLUSTER, "exchange": "routed"}),
+        "ALS fit, no shared disk": ("", {"conf": AS_ON_A_CLUSTER}),
+        "ALS fit, no shared disk, routed": ("3×", {"conf": AS_ON_A_CLUSTER, "exchange": "routed"}),
     }
     for work, (target, way) in ways.items():
         report = ours(sweeps, **way)
@@ -73,7 +72,7 @@ def scale(bench: Bench) -> None:
         f"{rows:,} ratings": {"input": bench.ratings},
         f"{10 * rows:,} ratings": {"input": generate.ratings(bench.folder, 10 * users, items, 10 * rows)},
         f"{rows // 2:,} users who all rate one item": {"input": crowd, "conf": [small_driver], "max_iter": 2},
-        "the same, no shared disk": {"input": crowd, "conf": [small_driver, _AS_ON_A_CLUSTER], "max_iter": 2},
+        "the same, no shared disk": {"input": crowd, "conf": [small_driver, AS_ON_A_CLUSTER], "max_iter": 2},
     }
     for work, options in runs.items():
         ours = bench.ours("als", "model", **EVENTS | {"max_iter": 3} | options)
