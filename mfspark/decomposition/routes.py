@@ -108,9 +108,9 @@ def _top_of(gram: np.ndarray, count: int, workspace: Workspace) -> tuple[np.ndar
 
 
 def _iterate(matrix: Matrix, centring: Centring, options: Svd, exchange: str) -> Directions:
-    workspace, total, most = matrix.chunks.workspace, centring.total(matrix), min(matrix.rows, matrix.columns)
-    # Other passes cost much the same for few vectors as for many: they convert or carry the whole matrix.
-    narrow = matrix.is_sparse and workspace.shares_disk and options.max_passes > _MANY_PASSES
+    total, most = centring.total(matrix), min(matrix.rows, matrix.columns)
+    # A pass over dense rows converts every cell, so it costs much the same for few vectors as for many.
+    narrow = matrix.is_sparse and options.max_passes > _MANY_PASSES
     count, passes = options.rank or min(16, most), 0
     while True:
         product = _product(matrix, centring, count, exchange)
@@ -120,7 +120,7 @@ def _iterate(matrix: Matrix, centring: Centring, options: Svd, exchange: str) ->
             break
         count = min(2 * count, most)
     kept = combined(np.eye(count)[:enough], [pairs.vectors])
-    error = _norm_beside(product, kept, workspace.resources)
+    error = _norm_beside(product, kept, matrix.chunks.workspace.resources)
     account: dict[str, Any] = {"route": "iterative", "exchange": type(product).__name__.lower(), "passes": passes}
     account |= {"residual": pairs.residual, "similarity_error_is_estimate": True}
     vectors = _as_columns(kept, matrix.columns * enough)
