@@ -24,7 +24,7 @@ _GRAM_SIDE_FOR_MANY = 12_000
 _MANY_COMPONENTS = 256
 _CHEAP_SIDE = 1024
 _PROBES = 32
-_MANY_PASSES = 300
+_FEW_PASSES = 300
 _QUICK_SIDE = 1800
 _FEW_COMPONENTS = 96
 
@@ -109,12 +109,12 @@ def _top_of(gram: np.ndarray, count: int, workspace: Workspace) -> tuple[np.ndar
 
 def _iterate(matrix: Matrix, centring: Centring, options: Svd, exchange: str) -> Directions:
     total, most = centring.total(matrix), min(matrix.rows, matrix.columns)
-    # A pass over dense rows converts every cell, so it costs much the same for few vectors as for many.
-    narrow = matrix.is_sparse and options.max_passes > _MANY_PASSES
     count, passes = options.rank or min(16, most), 0
     while True:
         product = _product(matrix, centring, count, exchange)
-        pairs = _converged(product, Goal(count, options.residual, options.max_passes, narrow))
+        pairs = _converged(
+            product, Goal(count, options.residual, options.max_passes, narrow=options.max_passes > _FEW_PASSES)
+        )
         passes += pairs.passes
         if enough := options.rank or _enough(pairs.values, total, options) or (count == most and most):
             break
