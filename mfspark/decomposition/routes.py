@@ -112,9 +112,8 @@ def _iterate(matrix: Matrix, centring: Centring, options: Svd, exchange: str) ->
     count, passes = options.rank or min(16, most), 0
     while True:
         product = _product(matrix, centring, count, exchange)
-        pairs = _converged(
-            product, Goal(count, options.residual, options.max_passes, narrow=options.max_passes > _FEW_PASSES)
-        )
+        goal = Goal(count, options.residual, options.max_passes, narrow=options.max_passes > _FEW_PASSES)
+        pairs = _converged(product, goal)
         passes += pairs.passes
         if enough := options.rank or _enough(pairs.values, total, options) or (count == most and most):
             break
