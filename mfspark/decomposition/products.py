@@ -38,9 +38,7 @@ class Formed(Product):
     """By a Gram matrix that the driver holds."""
 
     def __init__(self, workspace: Workspace, gram: np.ndarray) -> None:
-        super().__init__(
-            len(gram), float(np.trace(gram)), Shards.on_driver(workspace, [None] * workspace.driver_threads)
-        )
+        super().__init__(len(gram), float(np.trace(gram)), _driver_slabs(workspace))
         self._rows = Shards.on_driver(workspace, np.split(gram, self.edges[1:-1]))
 
     def times(self, vectors: Vectors) -> Vectors:
@@ -75,8 +73,7 @@ class Broadcast(_ByRows):
     """The vectors are on the driver, and every task gets them whole."""
 
     def __init__(self, matrix: Matrix, centring: Centring) -> None:
-        workspace = matrix.chunks.workspace
-        super().__init__(matrix, centring, Shards.on_driver(workspace, [None] * workspace.driver_threads))
+        super().__init__(matrix, centring, _driver_slabs(matrix.chunks.workspace))
         self._chunks, self._centring = matrix.chunks.keep_each(replicated=False), matrix.chunks.share(centring)
 
     def _uncentred(self, vectors: Vectors) -> Vectors:
@@ -120,6 +117,10 @@ class Routed(_ByRows):
 
         delivered = vectors.map(send, self._routes).shuffle(vectors.count)
         return delivered.map(multiply, self._blocks).shuffle(vectors.count).map(gather, self._routes, self.slabs)
+
+
+def _driver_slabs(workspace: Workspace) -> Shards[object]:
+    return Shards.on_driver(workspace, [None] * workspace.driver_threads)
 
 
 def _narrowed(chunks: Iterable[Chunk], centring: Centring, index: int) -> Iterator[tuple[int, Data]]:

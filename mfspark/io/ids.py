@@ -34,6 +34,7 @@ class Ids:
             order = pc.sort_indices(tied, [("key", "ascending"), ("id", "ascending")]).to_numpy()
         position = np.empty(len(order), np.int32)
         position[order] = np.arange(len(order), dtype=np.int32)
+        # Not the `lookup` kernel: the driver calls this, and would have to start Numba for it.
         return cls(coded.dictionary.take(order), keys[order]), pa.array(position).take(coded.indices).to_numpy()
 
     @classmethod

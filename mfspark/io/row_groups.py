@@ -17,15 +17,17 @@ _ROWS_OF_WIDE_BATCH = 1024
 
 def row_groups(path: str, footer: pq.FileMetaData, schema: pa.Schema, partition: dict[str, Any]) -> list[Piece]:
     """Many small groups go together, since each piece parses the whole footer again."""
-    groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
-    sizes = list(map(_stored_size, groups))
-    least, pieces, first, rows, size = min(BATCH_BYTES, sum(sizes) // _PIECES_A_FILE), list[Piece](), 0, 0, 0
-    for end, (group, own) in enumerate(zip(groups, sizes, strict=True), 1):
-        rows, size = rows + group.num_rows, size + own
-        if rows and (size >= least or end == len(groups)):
-            pieces.append(_RowGroups(path, range(first, end), rows, size, schema, partition))
-            first, rows, size = end, 0, 0
-    return pieces
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    sizes = {index: _stored_size(group) for index, group in enumerate(groups) if group.num_rows}
+    least = min(BATCH_BYTES, sum(sizes.values()) // _PIECES_A_FILE)
+    runs, filled = list[list[int]](), least
+    for index, size in sizes.items():
+        if filled >= least:
+            runs.append([])
+            filled = 0
+        runs[-1].append(index)
+        filled += size
+    return [_RowGroups(path, run, sum(sizes[index] for index in run), schema, partition) for run in runs]
 
 
 def _stored_size(group: pq.RowGroupMetaData) -> int:
@@ -35,7 +37,7 @@ def _stored_size(group: pq.RowGroupMetaData) -> int:
 def _group_batches(file: pq.ParquetFile, index: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
     group = file.metadata.row_group(index)
     # Repeated values, such as zeros, take next to no room until they are decoded.
-    size = max(1, _stored_size(group), 4 * sum(group.column(n).num_values for n in range(group.num_columns)))
+    size = max(_stored_size(group), 4 * sum(group.column(n).num_values for n in range(group.num_columns)))
     # Each column of each batch has a fixed cost, which a table of thousands of columns must spread over more rows.
     step = max(1, BATCH_BYTES * group.num_rows // size, min(len(columns) // 4, _ROWS_OF_WIDE_BATCH))
     return file.iter_batches(step, [index], columns, use_threads=False)
@@ -44,8 +46,7 @@ def _group_batches(file: pq.ParquetFile, index: int, columns: list[str]) -> Iter
 @dataclass(frozen=True)
 class _RowGroups:
     path: str
-    indices: range
-    rows: int
+    indices: list[int]
     size: int
     schema: pa.Schema
     partition: dict[str, Any]
