@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mfspark.lifecycle.retrain import retrain
     from mfspark.lifecycle.versions import versions
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 __all__ = [
     "Decomposition",

@@ -1,16 +1,12 @@
 """Telling the user how a run is going: a bar on a terminal, plain lines elsewhere."""
 
 import logging
-import re
 import sys
 import time
 
+from mfspark.errors import without_passwords
+
 log = logging.getLogger("mfspark")
-
-
-def without_passwords(text: str) -> str:
-    """Hide user:password in URLs. A password may hold a slash, but host:8020/ is a port."""
-    return re.sub(r"(?<=://)[^/\s:@]+:(?!\d+/)[^\s@]+@", "***@", text)
 
 
 def _mask(record: logging.LogRecord) -> bool:

@@ -3,6 +3,7 @@
 import decimal
 import logging
 import random
+import re
 
 import numpy as np
 import pandas as pd
@@ -232,9 +233,11 @@ def test_a_dislike_is_not_the_same_as_no_event(fit):
         (lambda rng, n: rng.geometric(0.5, n), True),
         (lambda rng, n: rng.poisson(2, n) + 1, True),
         (lambda rng, n: np.ones(n), True),
+        (lambda rng, n: rng.choice([1, 2, 3, 4, 5], n, p=[0.6, 0.2, 0.1, 0.05, 0.05]), True),
+        (lambda rng, n: rng.choice([1, 2, 3, 4, 5], n, p=[0.45, 0.1, 0.1, 0.1, 0.25]), False),
         (lambda rng, n: rng.integers(1, 6, n), False),
         (lambda rng, n: rng.choice([0, 5, 8, 10], n, p=[0.7, 0.1, 0.1, 0.1]), False),
-        (lambda rng, n: rng.random(n) < 0.05, False),
+        (lambda rng, n: rng.random(n) < 0.05, True),
         (lambda rng, n: rng.uniform(-10, 10, n), False),
     ],
 )
@@ -255,3 +258,17 @@ def test_a_table_without_ratings_counts_events_unless_a_column_might_be_meant(fi
     np.testing.assert_allclose(fit(rows.assign(plays=5), rating_col="none", **options)[0].scores, expected)
     with pytest.raises(InputError, match="'plays' might be one"):
         fit(rows.assign(plays=5), **options)
+
+
+@pytest.mark.parametrize(
+    ("scale", "strays"), [((1, 11), [-1]), ((0, 6), [-1]), ((1, 6), [99]), ((1, 6), [-999, 98, 99])]
+)
+@pytest.mark.parametrize("every", [4, 500])
+def test_a_mark_for_not_rated_is_never_silently_fitted(fit, scale, strays, every):
+    rows = planted()[0]
+    rows["rating"] = np.random.default_rng(0).integers(*scale, len(rows))
+    rows.loc[::every, "rating"] = np.resize(strays, len(rows[::every]))
+    where = f"rating NOT IN ({', '.join(map(str, strays))})"
+    with pytest.raises(InputError, match=re.escape(where)):
+        fit(rows)
+    assert fit(rows, where=where, rank=1, max_iter=1)[0].document["range"] == [scale[0], scale[1] - 1]

@@ -3,10 +3,12 @@
 import gc
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+from py4j.protocol import Py4JError
 from pyspark import SparkFiles
 
 import mfspark
@@ -18,7 +20,7 @@ from mfspark.blocks.plan import Size, plan_for
 from mfspark.blocks.resources import Resources
 from mfspark.blocks.scans import scan
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.io.table import Table
 from mfspark.options.tables import Spread
 from support import planted
@@ -135,3 +137,10 @@ def test_a_package_missing_on_an_executor_is_named(spark):
         Shards.of_rdd(workspace, spark.sparkContext.parallelize([1], 1)).map(
             lambda _: __import__("nowhere_installed")
         ).collect()
+
+
+def test_restarts_dont_multiply_when_nested():
+    lost = mock.Mock(side_effect=Py4JError("Checkpoint block rdd_1_0 not found"), __name__="lost")
+    with pytest.raises(Py4JError):
+        restarting(lambda: restarting(lost)())()
+    assert lost.call_count == 4

@@ -71,9 +71,19 @@ def test_the_command_line_wins_over_the_config(job, tmp_path):
     assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"
 
 
-def test_passwords_are_masked_in_the_log_but_ports_are_not(caplog):
-    log.warning("Wrote %s and %s", "ftp://me:secret@host/m", "hdfs://node:8020/user/me@example.com")
-    assert caplog.messages == ["Wrote ftp://***@host/m and hdfs://node:8020/user/me@example.com"]
+@pytest.mark.parametrize(
+    ("url", "masked"),
+    [
+        ("ftp://me:secret@host/m", "ftp://***@host/m"),
+        ("ftp://me:p@ss@host/m", "ftp://***@host/m"),
+        ("https://token@host/m", "https://***@host/m"),
+        ("wasbs://box@shop.net/m?sv=2026&sig=a%2Fb", "wasbs://box@shop.net/m?sv=***&sig=***"),
+        ("hdfs://node:8020/user/me@example.com/day=1/part-?", "hdfs://node:8020/user/me@example.com/day=1/part-?"),
+    ],
+)
+def test_secrets_in_urls_are_masked_and_nothing_else(caplog, url, masked):
+    log.warning("Wrote %s.", url)
+    assert caplog.messages == [f"Wrote {masked}."] == [str(InputError(f"Wrote {url}."))]
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)

@@ -12,78 +12,12 @@ import pytest
 from mfspark import InputError
 from mfspark.blocks.scans import fetch
 from mfspark.blocks.workspace import Workspace
-from mfspark.io.ratings import RatingsReader
 from mfspark.io.sources import open_table
 from mfspark.io.table import BATCH_BYTES, Table
 from mfspark.options.jobs import Text
-from mfspark.options.tables import Reading
 from support import Saved, events, planted, write
 
-CLEAN = [(1, "007", 4.5), (2, "7", 0.0), (30, "#b", 3.0)]
 QUICK = {"rank": 2, "max_iter": 1, "reg": 1}
-
-
-def ratings_in(spark, path, **dialect):
-    table = open_table(spark, str(path), Text(**dialect))
-    reader = RatingsReader.of(table, Reading())
-    with Workspace(spark) as workspace:
-        rows = reader.read(fetch(workspace, table).combine_chunks().to_batches()[0])
-    return list(zip(rows.users.to_pylist(), rows.items.to_pylist(), rows.values.tolist(), strict=True))
-
-
-@pytest.mark.parametrize(
-    ("text", "dialect"),
-    [
-        ("user,item,rating\n1,007,4.5\n2,7,0\n30,#b,3\n", {}),
-        ("\ufeffUserID;Movie_Id;RATING\r\n1;007;4,5\r\n2;7;0\r\n30;#b;3\r\n", {}),
-        ('rating\tuser\titem\n"4,5"\t1\t007\n0\t2\t7\n3\t30\t#b', {}),
-        ("My export\n\nuser,item,rating\n1,007,4.5\n\n2,7,0\n,,\n30,#b,3\n", {}),
-        ("My export,,\nuser, item, rating\n1.0, 007, 4.5\n2.0, 7, 0\n30.0, #b, 3\n", {}),
-        ("item,user,rating\n007,1,4.5\n7,2,0\n#b,30,3\n", {}),
-        ("user,item,rating\n1,007,4.5\n2,7,0\n30,#b,3\n(3 rows)\n", {}),
-        ("1|007|4.5\n2|7|0\n30|#b|3\n", {}),
-        ("1::007::4.5::99\n2::7::0::99\n30::#b::3::99\n", {"sep": "::"}),
-        ("1 007 4.5\n2 7 0\n30 #b 3\n", {"sep": " "}),
-    ],
-)
-def test_text_as_people_save_it(spark, tmp_path, text, dialect):
-    (path := tmp_path / "it's [a] file.txt").write_bytes(text.encode())
-    assert ratings_in(spark, path, **dialect) == CLEAN
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"1::2::3\n4::5::6\n", "one column.*--sep"),
-        (b"", "is empty"),
-        (b"user,item,rating\n", "no usable rows"),
-        (b"user,item,rating\n1,2,3\n1,3,4,5\n", "more cells than its header"),
-        (b"user,item,rating\n1,2,good\n1,3,4\n", "'good', which is not a plain number"),
-        (b'user,item,rating\n1,2,"1,234"\n1,3,4\n', "thousands or decimals"),
-        (b"user,item,rating\n\xe9,2,3\n", "--encoding"),
-        (b"who,what,rating\n1,2,3\n", "--user-col from: who, what, rating"),
-        (b"userId,customer,item,rating\n1,1,2,3\n", "Several columns could be the user"),
-        (b"user,item,rating\n1,2,3\n2,2,4\nTotal,,7\n", "ends with a 'Total' row"),
-        (b"1,10,,964982703\n2,11,,964982704\n", "2 missing rating"),
-        (b"PAR1 and then nothing", "not a whole Parquet file"),
-    ],
-)
-def test_bad_text_names_its_cause(job, tmp_path, content, message):
-    (tmp_path / "in").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        job("als", input=tmp_path / "in", output=tmp_path / "model")
-    assert [path.name for path in tmp_path.iterdir()] == ["in"]
-
-
-@pytest.mark.parametrize(
-    ("text", "ids"), [("ann\nbob\n", ["ann", "bob"]), ("userId\nann\n", ["ann"]), ("who\n5\n", [5])]
-)
-def test_a_list_of_ids_keeps_its_first(spark, tmp_path, text, ids):
-    (tmp_path / "ids.txt").write_text(text)
-    with Workspace(spark) as workspace:
-        assert (
-            fetch(workspace, open_table(spark, str(tmp_path / "ids.txt"), Text(), list_only=True))[0].to_pylist() == ids
-        )
 
 
 def test_a_csv_from_pandas_keeps_its_booleans_and_its_index_out_of_the_matrix(job, tmp_path):

@@ -189,3 +189,10 @@ def test_ids_that_mllib_cant_hold_are_refused(job, tmp_path):
     job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", rank=2, max_iter=1)
     with pytest.raises(InputError, match="32-bit integer ids, and some item"):
         job("convert", model=tmp_path / "model", to="mllib", output=tmp_path / "mllib")
+
+
+def test_transform_keeps_the_callers_columns_whatever_they_are(ratings, fitted):
+    odd = ratings.select("*", functions.lit(1).alias("x"), functions.expr("INTERVAL 2 MONTH AS x"))
+    theirs, ours = (model.transform(odd) for model in fitted)
+    assert ours.columns == theirs.columns and ours.select(odd["rating"], "prediction").count() == ratings.count()
+    assert ours.where(odd["u"] == 3).count() == theirs.where("u = 3").count()

@@ -1,7 +1,11 @@
 """A result is whole or absent, and nothing else is ever lost."""
 
+import errno
 import json
+import os
 import shutil
+import tempfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from crashes import Crash, crashing_at
 
 import mfspark
 from mfspark import InputError
+from mfspark.cli.stale import withdraw_local_report
 from mfspark.io.locations import locate
 from mfspark.io.outputs import replacing
 from support import Saved, planted, write
@@ -108,3 +113,55 @@ def test_a_broken_model_is_refused(spark, als, tmp_path, damage, message):
     damage(tmp_path / "model")
     with pytest.raises(InputError, match=message):
         mfspark.load(spark, tmp_path / "model")
+
+
+@pytest.mark.parametrize("old_manifest", [False, True])
+@pytest.mark.parametrize("mine", ["user_factors/notes.txt", "item_factors/checked/list.parquet"])
+def test_overwrite_spares_a_users_files_at_any_depth(als, tmp_path, mine, old_manifest):
+    als()
+    if old_manifest:
+        (tmp_path / "model/_MFSPARK").write_text('["item_factors", "user_factors"]')
+    write({"x": [1]}, tmp_path / "model" / mine)
+    with pytest.raises(InputError, match=mine):
+        als(overwrite=True)
+    (tmp_path / "model" / mine).unlink()
+    assert als(overwrite=True)["status"] == "ok"
+
+
+def test_a_private_output_and_report_stay_private(als, tmp_path):
+    paths = tmp_path / "model", tmp_path / "run.json"
+    als(report=paths[1])
+    for path in paths:
+        path.chmod(0o700)
+    als(report=paths[1], overwrite=True)
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o700, 0o700]
+
+
+def test_the_last_runs_ok_never_outlives_a_kill_or_a_full_disk(als, tmp_path, monkeypatch):
+    als(report=(report := tmp_path / "run.json"))
+    with pytest.raises(Crash), crashing_at(1):
+        als(report=report, overwrite=True)
+    assert json.loads(report.read_text())["status"] == "failed"
+    als(report=report, overwrite=True)
+    withdraw_local_report(str(report), "als")
+    assert json.loads(report.read_text())["status"] == "failed"
+    als(report=report, overwrite=True)
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    with pytest.raises(OSError, match="No space"):
+        als(report=report, overwrite=True)
+    assert not report.exists()
+
+
+def test_a_catalog_table_is_never_taken_for_a_folder(als):
+    with pytest.raises(InputError, match="only inputs"):
+        als(output="table:x")
+
+
+def test_nothing_is_left_in_clear_where_spark_encrypts_its_scratch_files(spark, als, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "mkdtemp", mock.Mock(side_effect=AssertionError("a scratch folder")))
+    planted()[0].to_csv(tmp_path / "data/in.csv", index=False)
+    spark.sparkContext._conf.set("spark.io.encryption.enabled", "true")
+    try:
+        assert als(input=tmp_path / "data/in.csv", blocks=2)["users"] == len(Saved.at(tmp_path / "model").users)
+    finally:
+        spark.sparkContext._conf.set("spark.io.encryption.enabled", "false")

@@ -1,5 +1,8 @@
 """predict, recommend and similar against brute force."""
 
+import shutil
+import uuid
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -209,6 +212,8 @@ def test_python_and_the_job_agree_also_as_on_a_cluster(spark, job, models, tmp_p
         ("implicit", {"include_seen": True, "explain": 1}, "--explain needs"),
         ("sparse", {"history": events(), "explain": 1}, "L1 or non-negative"),
         ("implicit", {"history": events().assign(user="007")}, "'007' would change"),
+        ("implicit", {"include_seen": True, "items": pd.DataFrame({"item": [777]})}, "no item of the model"),
+        ("implicit", {"include_seen": True, "items": events()}, "has the user column"),
         ("implicit", {"history": events().assign(item=1.5)}, "don't convert exactly"),
         ("implicit", {"include_seen": True, "users": pd.DataFrame({"user": ["ann"]})}, "don't convert exactly"),
     ],
@@ -251,3 +256,57 @@ def test_a_model_reads_a_history_as_it_was_trained(job, tmp_path):
     np.testing.assert_allclose(
         lists["score"], Saved.at(tmp_path / "model").scores[lists["who"], lists["what"]], atol=1e-4
     )
+
+
+@pytest.mark.parametrize("name", ["explicit", "implicit"])
+def test_a_history_row_with_no_rating_is_seen_and_changes_nothing_else(models, recommend, name):
+    folder, rows = models[name]
+    history, options = rows[rows["user"] == 4], {"users": pd.DataFrame({"user": [4]}), "refresh": True, "explain": 2}
+    plain, _ = recommend(folder, history=history, top=4, **options)
+    unrated = pd.DataFrame({"user": 4, "item": [plain["item"][0], history["item"].iloc[0]], "rating": np.nan})
+    lists, report = recommend(folder, history=pd.concat([history, unrated]), top=3, **options)
+    assert lists["item"].tolist() == plain["item"][1:].tolist() and report["history"]["unrated"] == 1
+    np.testing.assert_allclose(lists[["score", "remainder"]], plain[["score", "remainder"]][1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["implicit", "full"])
+def test_a_user_with_nothing_but_zeros_gets_popular_items(job, recommend, tmp_path, name):
+    rows = pd.concat([events(), pd.DataFrame({"user": 999, "item": [1, 2], "rating": 0.0})])
+    job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", rank=4, **FITS[name])
+    lists, report = recommend(tmp_path / "model", history=rows)
+    assert set(lists[lists["user"] == 999]["source"]) == {"popular"} and report["sources"]["popular"] == 1
+
+
+@pytest.mark.parametrize("exchange", ["auto", "routed"])
+def test_uuids_typed_as_text_meet_a_uuid_column(spark, exchange):
+    ids = [uuid.UUID(int=n << 100) for n in range(1, 4)]
+    rows = spark.createDataFrame(
+        [(id_.bytes, n, 1.0 + n) for n, id_ in enumerate(ids)], "user binary, item int, rating double"
+    )
+    typed = spark.createDataFrame([(str(id_).upper(), 0) for id_ in ids], "user string, item int")
+    model = mfspark.fit_als(rows, rank=1, max_iter=1)
+    assert not any(row["cold"] for row in model.predict(typed, exchange=exchange).collect())
+    assert [row["source"] for row in model.recommend(rows, users=typed, top=1).collect()] == ["model"] * 3
+
+
+@pytest.mark.parametrize("garble", [np.nan, 3e38])
+def test_garbled_factors_are_refused_by_every_job(job, models, tmp_path, garble):
+    folder = shutil.copytree(models["explicit"][0], tmp_path / "model")
+    file = next((folder / "item_factors").iterdir())
+    write(read(file).assign(features=lambda rows: rows["features"].map(lambda row: row * 0 + np.float32(garble))), file)
+    source = models["explicit"][0].with_suffix(".parquet")
+    for name, options in ("predict", {"input": source}), ("recommend", {"history": source}), ("similar", {}):
+        with pytest.raises(InputError, match="damaged"):
+            job(name, model=folder, output=tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("cluster", [False, True])
+def test_one_flipped_bit_in_a_factor_file_is_noticed(job, models, tmp_path, request, cluster):
+    file = next((shutil.copytree(models["explicit"][0], tmp_path / "model") / "item_factors").iterdir())
+    content = bytearray(file.read_bytes())
+    content[content.index(read(file)["features"][3].tobytes())] ^= 1
+    file.write_bytes(content)
+    if cluster:
+        request.getfixturevalue("as_on_a_cluster")
+    with pytest.raises(InputError, match="read"):
+        job("similar", model=tmp_path / "model", output=tmp_path / "similar")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mfspark.als.half_step import apply_turn
 from mfspark.als.objective import Objective
-from mfspark.io.arrays import to_lists, to_matrix
+from mfspark.io.arrays import factor_matrix, to_lists
 from mfspark.io.table import Table
 from mfspark.options.tables import Reading
 
@@ -46,7 +46,9 @@ class Coding:
     def from_rows(self, role: int, rows: pa.Table) -> np.ndarray:
         objective = self.objective
         X = objective.blank(role, len(rows))
-        X[:, : objective.rank] = to_matrix(rows["features"], objective.rank) / np.float32(objective.scale**0.5)
+        X[:, : objective.rank] = factor_matrix(rows["features"], objective.rank, rows["bias"]) / np.float32(
+            objective.scale**0.5
+        )
         if objective.has_biases:
             X[:, objective.bias_column(role)] += rows["bias"].to_numpy() / np.float32(objective.scale)
         if objective.priors:
@@ -66,6 +68,8 @@ class Factorization:
     reading: Reading
     """How the training table was read."""
     effective_rank: int
+    header: list[str] | None = None
+    """The names that the training file's columns were given, if it had no header."""
 
     @property
     def objective(self) -> Objective:

@@ -58,6 +58,7 @@ def publish(training: Training, grid: Grid, state: State, coding: Coding | None 
         (values.low, values.high) if objective.has_biases else None,
         training.reading,
         int((strengths > least).sum()),
+        training.header,
     )
 
 

@@ -8,14 +8,25 @@ from mfspark.blocks.tally import Histogram
 from mfspark.errors import InputError
 from mfspark.options.recommendation import Als
 
+_ENOUGH_TO_TELL = 20
 
-def choose_feedback(options: Als, has_values: bool, from_events: bool, values: Histogram) -> str:
+
+def choose_feedback(options: Als, column: str | None, from_events: bool, values: Histogram) -> str:
+    """The feedback that the options name, or explicit where the `column` of ratings plainly holds marks."""
+    has_values = bool(column or from_events)
     if options.feedback == "explicit" and not has_values:
         raise InputError("Explicit feedback needs ratings: give --rating-col, or --feedback implicit to count events.")
     if options.feedback:
         feedback = options.feedback
     elif from_events:
         feedback = "implicit"
+    elif strays := _apart_from_scale(values):
+        listed = ", ".join(f"{value:g}" for value in strays)
+        raise InputError(
+            f'The rating {strays[0]:g} stands apart from the others\' scale, so it may mean "not rated". Leave it '
+            f'out with --where "{column} NOT IN ({listed})", or keep it with '
+            "--feedback implicit (counts), explicit (marks) or full."
+        )
     elif doubt := _like_counts(values) if has_values else "are absent":
         raise InputError(
             f"The ratings {doubt}, so they look like counts or events, not marks on a scale. Choose "
@@ -34,12 +45,34 @@ def _like_counts(values: Histogram) -> str | None:
     """A scale has a top that people use; counts thin out towards theirs."""
     if values.low == values.high:
         return f"are all {values.low:g}"
+    if values.values.tolist() == [0, 1]:
+        return "are all 0 or 1"
+    ones = np.flatnonzero(values.values == 1)
+    if len(ones) and values.low >= 0 and (values.values % 1 == 0).all() and values.size >= _ENOUGH_TO_TELL:
+        from_one = values.counts[ones[0] :]
+        if from_one[0] > 0.4 * from_one.sum() and from_one[0] > 3 * from_one[-1] and from_one[1] >= from_one[-1]:
+            return f"are mostly 1 and thin out towards {values.high:g}"
     standard = (values.values - values.average(values.values)) / values.deviation
     skew, kurtosis = values.average(standard**3), values.average(standard**4)
     thin_top = len(values.values) > 2 and values.counts[-1] <= max(2, 0.01 * values.size)
     whole = values.low >= 0 and values.high > 5 and bool((values.values % 1 == 0).all())
     heavy = thin_top and (kurtosis > 30 or skew > (0.5 if whole else 1.5))
     return f"have a long tail (median {values.median_size:g}, largest {values.high:g})" if heavy else None
+
+
+def _apart_from_scale(values: Histogram) -> list[float]:
+    """Up to two whole values at either end that are far from all the others, or the only one below 0."""
+    marks = values.values
+    if len(marks) < 4 or np.ptp(marks) == 0:
+        return []
+    ends = min(2, (len(marks) - 3) // 2)
+    low, high = marks[ends], marks[-1 - ends]
+    reach = 2 * max(high - low, 4 * np.median(np.diff(marks)))
+    apart = (marks < low - reach) | (marks > high + reach)
+    if len(marks) < 5:  # Too few to trim both ends.
+        apart[-1] = marks[-1] - marks[-2] > 4 * (marks[-2] - marks[0])
+    apart[0] |= len(marks) < 200 and marks[0] < 0 <= marks[1] and marks[-1] >= 3
+    return list(marks[apart & (marks % 1 == 0)].tolist())
 
 
 def settle(options: Als, feedback: str, values: Histogram) -> Objective:

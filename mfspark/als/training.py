@@ -25,6 +25,7 @@ class Training:
     plan: Plan
     grid: Grid
     objective: Objective
+    header: list[str] | None
 
 
 def read_training(workspace: Workspace, table: Table, reading: Reading, checksum: bool = False) -> ScannedRatings:
@@ -35,11 +36,11 @@ def read_training(workspace: Workspace, table: Table, reading: Reading, checksum
 
 def prepare(scanned: ScannedRatings, reading: Reading, options: Als, spread: Spread) -> Training:
     reader, tally = scanned.reader, scanned.tally
-    feedback = choose_feedback(options, reader.has_values, reader.event is not None, tally.values)
+    feedback = choose_feedback(options, reader.rating, reader.event is not None, tally.values)
     if reader.event and options.count_weight is None:  # The user has said what each event is worth.
         options = replace(options, count_weight=1.0)
     draft = settle(options, feedback, tally.values)
-    size = Size(tally.values.size, tally.users.estimate, tally.items.estimate, draft.width)
+    size = Size.of(tally, draft.width)
     plan = plan_for(size, scanned.chunks.workspace.resources, spread)
     log.info("Read %s of %s feedback", tally, feedback)
     log.info("Plan: %s", plan)
@@ -50,4 +51,4 @@ def prepare(scanned: ScannedRatings, reading: Reading, options: Als, spread: Spr
     )
     objective = settle(options, feedback, grid.values)
     weighed = grid if objective.count_unit is None else grid.with_values(objective.weights)
-    return Training(options, reader.found(reading), tally, plan, weighed, objective)
+    return Training(options, reader.found(reading), tally, plan, weighed, objective, scanned.header)

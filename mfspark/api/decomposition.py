@@ -124,6 +124,11 @@ class Decomposition(Model):
         with Workspace(spark) as workspace:
             spectrum = fetch(workspace, folder.table("spectrum", saved["rank"])).sort_by("component")
             columns = fetch(workspace, folder.table(by_column, saved["columns"])).sort_by("position")
+        if not all(
+            np.isfinite(part).all()
+            for part in (to_matrix(columns["features"], saved["rank"]), spectrum["singular_value"])
+        ):
+            raise InputError(f"{folder.place} holds numbers that are not finite, so it is damaged. Restore it.")
         components = Components(
             whole(columns["id"]),
             to_matrix(columns["features"], saved["rank"]),

@@ -24,10 +24,11 @@ from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.io.arrays import to_matrix
 from mfspark.io.ids import as_ids
+from mfspark.io.listing import data_files
 from mfspark.io.locations import Location, locate
 from mfspark.io.models import is_mllib
 from mfspark.io.outputs import replacing
-from mfspark.io.parquet import data_files, open_parquet
+from mfspark.io.parquet import open_parquet
 from mfspark.io.table import Table
 from mfspark.options.base import refuse_unknown
 from mfspark.options.recommendation import Als, MllibLoss

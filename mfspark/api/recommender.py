@@ -114,6 +114,7 @@ class Recommender(Model):
             "items": plain.sizes[ITEMS],
             "settings": self.settings,
             "reading": dataclasses.asdict(plain.reading),
+            "header": plain.header,
             "report": self.report,
             "objective": dataclasses.asdict(plain.objective),
             "typical": [row.tolist() for row in plain.typical],
@@ -131,6 +132,7 @@ class Recommender(Model):
             saved["range"] and tuple(saved["range"]),
             Reading.pick(saved["reading"]),
             saved["effective_rank"],
+            saved.get("header"),
         )
         return cls(plain, saved["settings"], saved["report"], folder.version)
 

@@ -11,7 +11,7 @@ from mfspark.blocks.grid import USERS
 from mfspark.blocks.results import to_table, write_table
 from mfspark.blocks.scans import scan
 from mfspark.blocks.workspace import Workspace
-from mfspark.io.arrays import to_lists, to_matrix
+from mfspark.io.arrays import factor_matrix, to_lists
 from mfspark.io.ids import as_ids
 from mfspark.io.locations import locate
 from mfspark.io.outputs import replacing
@@ -37,7 +37,7 @@ def vectors(model: Factorization, role: int, int32_ids: bool = False) -> Table:
 
     def extend(batch: pa.RecordBatch) -> list[pa.Array]:
         ids = as_ids(batch.column("id"), kind, "id")
-        features, bias = to_matrix(batch.column("features"), rank), batch.column("bias").to_numpy()
+        features, bias = factor_matrix(batch.column("features"), rank, batch["bias"]), batch.column("bias").to_numpy()
         extra = [np.float32(offset) + bias, np.ones_like(bias)] if role == USERS else [np.ones_like(bias), bias]
         return [ids, to_lists(np.column_stack([features, *extra]) if has_biases else features)]
 

@@ -14,7 +14,7 @@ order of the input or the number of blocks.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,10 +22,11 @@ import pyarrow as pa
 
 from mfspark.blocks.scans import rebatched, scan
 from mfspark.blocks.shards import Shards
+from mfspark.blocks.surveys import settled_reader
 from mfspark.blocks.tally import Distinct, Histogram, Tally
-from mfspark.blocks.windows import settled
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
+from mfspark.io.columns import given_header
 from mfspark.io.ids import Ids
 from mfspark.io.ratings import RatingsReader, Rows
 from mfspark.io.table import Table
@@ -78,7 +79,7 @@ class Block:
 
     @classmethod
     def empty(cls, id_type: pa.DataType, column_type: pa.DataType) -> "Block":
-        return _user_block([], id_type, column_type, np.float32, "keep")
+        return _user_block([], id_type, column_type, np.float32, "keep", False)
 
     def ratings_of(self, ids: pa.Array) -> Compressed:
         """A row for each of the given ids, empty where this block lacks it."""
@@ -101,15 +102,17 @@ class ScannedRatings:
     chunks: Shards[list[Cells]]
     tally: Tally
     dtype: type
+    header: list[str] | None
 
     def require_rows(self) -> None:
         if not self.tally.values.size:
             raise InputError(f"The input has {self.tally}. Check its columns, --where, --window and --as-of.")
 
-    def user_blocks(self, blocks: int, repeats: Repeats) -> Shards[Block]:
+    def user_blocks(self, blocks: int, repeats: Repeats, skips_gaps: bool = False) -> Shards[Block]:
+        """With `skips_gaps`, a pair's value is NaN only if none of its rows has a finite one."""
         kinds, dtype = (self.reader.user_type, self.reader.item_type), self.dtype
         dealt = self.chunks.map(lambda chunks: (pair for cells in chunks for pair in cells.dealt(blocks)))
-        return dealt.shuffle(blocks).map(lambda parts: _user_block(parts, *kinds, dtype, repeats))
+        return dealt.shuffle(blocks).map(lambda parts: _user_block(parts, *kinds, dtype, repeats, skips_gaps))
 
 
 def scan_ratings(
@@ -119,15 +122,14 @@ def scan_ratings(
     dtype: type = np.float32,
     checksum: bool = False,
 ) -> ScannedRatings:
-    if reader.window:
-        reader = replace(reader, window=settled(workspace, table, reader.window))
+    reader = settled_reader(workspace, table, reader)
 
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Cells, Tally]]:
         return (_encode(reader.read(batch), dtype, checksum) for batch in rebatched(batches, _CHUNK_BYTES))
 
     kept = scan(workspace, table, reader.columns).map(encode).keep_each()
     tally = kept.map(lambda own: sum((tally for _, tally in own), Tally())).reduce(Tally.__add__, _TALLY_BYTES)
-    return ScannedRatings(reader, kept.map(lambda own: [cells for cells, _ in own]), tally, dtype)
+    return ScannedRatings(reader, kept.map(lambda own: [cells for cells, _ in own]), tally, dtype, given_header(table))
 
 
 def item_blocks(users: Shards[Block], item_type: pa.DataType) -> Shards[Block]:
@@ -144,12 +146,15 @@ def _encode(rows: Rows, dtype: type, checksum: bool) -> tuple[Cells, Tally]:
         pairs = hashing.pair_keys(users.keys[user_codes], items.keys[item_codes], 0)
         digest = int(hashing.mix(pairs ^ values.astype(np.float64).view(np.uint64)).sum())
     distinct = Distinct.of(users.keys), Distinct.of(items.keys)
-    tally = Tally(Histogram.of(rows.values), *distinct, rows.dropped, rows.newest, digest)
+    id_bytes = np.array(
+        [users.values.nbytes, items.values.nbytes, items.values.nbytes * len(values) // max(len(items), 1)]
+    )
+    tally = Tally(Histogram.of(rows.values), *distinct, rows.dropped, rows.newest, digest, id_bytes)
     return Cells(users, items, user_codes, item_codes, values), tally
 
 
 def _user_block(
-    parts: list[Cells], user_type: pa.DataType, item_type: pa.DataType, dtype: type, repeats: Repeats
+    parts: list[Cells], user_type: pa.DataType, item_type: pa.DataType, dtype: type, repeats: Repeats, skips_gaps: bool
 ) -> Block:
     users, rows = _recoded([(part.row_ids, part.rows) for part in parts], user_type)
     items, columns = _recoded([(part.column_ids, part.columns) for part in parts], item_type)
@@ -158,7 +163,9 @@ def _user_block(
     by_item = Compressed(*sparse.group(columns, len(items), rows, values))
     del rows, columns, values
     ratings = by_item.transposed(len(users))
-    return Block.of(users, items, ratings if repeats == "keep" else sparse.merge_repeats(ratings, repeats == "average"))
+    if repeats != "keep":
+        ratings = sparse.merge_repeats(ratings, repeats == "average", skips_gaps)
+    return Block.of(users, items, ratings)
 
 
 def _item_block(parts: list[Cells], item_type: pa.DataType) -> Block:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from pyspark import TaskContext
 
 from mfspark.blocks.parcels import Frame, Layout, Parcel
 from mfspark.kernels.arrays import CACHE_LINE, aligned_zeros
@@ -17,6 +18,9 @@ Record = tuple[int, tuple[int, Any, Parcel[Any] | Layout | Frame]]
 
 Inbox = dict[int, list[Any]]
 """A task's values, in order, by tag."""
+
+NO_CLEAR_SCRATCH = "mfspark.noClearScratch"
+"""A property of the tasks of a session that encrypts its scratch files."""
 
 IN_MEMORY_BYTES = 512 << 20
 """A task keeps what it is sent beyond this on disk."""
@@ -39,7 +43,12 @@ def inbox_of(records: Iterable[Record]) -> Inbox:
 
 
 def on_disk(size: int) -> memoryview:
-    """Zeros in a nameless file, whose pages the system can drop when memory is short."""
+    """Zeros in a nameless file, whose pages the system can drop when memory is short.
+
+    Where Spark encrypts its own scratch files, they stay in memory.
+    """
+    if (task := TaskContext.get()) is not None and task.getLocalProperty(NO_CLEAR_SCRATCH):
+        return memoryview(mmap.mmap(-1, size))
     with tempfile.TemporaryFile(dir=os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0]) as file:
         file.truncate(size)
         return memoryview(mmap.mmap(file.fileno(), size))

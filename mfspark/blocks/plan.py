@@ -1,15 +1,18 @@
 """Choosing the blocks and the exchange before the work, from the data's size and the executors' memory."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from mfspark.blocks.inbox import IN_MEMORY_BYTES
 from mfspark.blocks.resources import Resources
+from mfspark.blocks.tally import Tally
 from mfspark.errors import InputError
 from mfspark.options.tables import Spread
 
 _PYTHON_BYTES = 250 << 20  # An idle worker with NumPy, Arrow and Numba.
 _BUILD_BYTES_A_RATING = 48
 _BLOCK_BYTES_A_RATING = 8
+_ID_COPIES = 3
 _MOST_RATINGS = 12_000_000
 _FEWEST_RATINGS = 20_000
 _MOST_BLOCKS = 20_000
@@ -27,6 +30,17 @@ class Size:
     items: int
     width: int
     """Floats in a row of factors."""
+    id_bytes: tuple[int, int, int] = (0, 0, 0)
+    """As in `Tally`."""
+
+    @classmethod
+    def of(cls, tally: Tally, width: int) -> Self:
+        return cls(tally.values.size, tally.users.estimate, tally.items.estimate, width, tuple(tally.id_bytes.tolist()))
+
+    def id_bytes_in_block(self, blocks: int) -> int:
+        """The ids that one block receives: its share of the users, and from each chunk the items that they rated."""
+        users, items, item_of_each_row = self.id_bytes
+        return users // blocks + min(items, item_of_each_row // blocks)
 
 
 @dataclass(frozen=True)
@@ -76,19 +90,20 @@ def plan_for(size: Size, resources: Resources, spread: Spread) -> Plan:
             f"Either {more}lower the rank, or raise {resources.memory_setting}."
         )
     unconstrained = spread.blocks is None and spread.exchange == "auto" and not any(routed)
-    return Plan(blocks, routed[0], routed[1], unconstrained and is_small(size.ratings, size.width), needed)
+    small = is_small(size.ratings, size.width) and size.id_bytes_in_block(1) <= _BLOCK_BYTES
+    return Plan(blocks, routed[0], routed[1], unconstrained and small, needed)
 
 
 def plan_serving(size: Size, top: int, resources: Resources, spread: Spread, sizes_known: bool = True) -> Plan:
     """For scoring every user against every item. The users stay in their blocks, beside their histories."""
     row, products = 4 * size.width, size.users * size.items * size.width
     routed = _is_routed(2 * size.items * row, resources, spread)  # Lists need a second, sorted copy.
-    needed = size.ratings * _BUILD_BYTES_A_RATING + 3 * size.users * row
+    needed = size.ratings * _BUILD_BYTES_A_RATING + 3 * size.users * row + _ID_COPIES * size.id_bytes_in_block(1)
     waves = -(-needed // (resources.cores * min(_BLOCK_BYTES * 2, resources.task_memory // 2)))
     worthwhile = max(1, products // 10**9, (size.ratings + size.users) // _FEWEST_RATINGS)
     blocks = spread.blocks or min(resources.cores * max(waves, 1), worthwhile)
     small = products <= _DRIVER_PRODUCTS and is_small(size.ratings + size.users + size.items, size.width)
-    small = small and sizes_known and size.users * top <= _DRIVER_LISTED
+    small = small and sizes_known and size.id_bytes_in_block(1) <= _BLOCK_BYTES and size.users * top <= _DRIVER_LISTED
     return Plan(blocks, True, routed, small and spread == Spread(), _PYTHON_BYTES + needed // blocks)
 
 
@@ -109,7 +124,7 @@ def _comfortable(size: Size, blocks: int, routed: list[bool], resources: Resourc
     neighbours = max(_used_bytes(size, blocks, rows) for rows in (size.users, size.items))
     return (
         size.ratings <= blocks * _MOST_RATINGS
-        and _block_bytes(size, blocks) <= _BLOCK_BYTES
+        and max(_block_bytes(size, blocks), size.id_bytes_in_block(blocks)) <= _BLOCK_BYTES
         and (not any(routed) or neighbours <= IN_MEMORY_BYTES)
         and _task_bytes(size, blocks, routed) <= resources.task_memory
     )
@@ -128,4 +143,5 @@ def _task_bytes(size: Size, blocks: int, routed: list[bool]) -> int:
     sides = [(size.users, routed[0]), (size.items, routed[1])]
     held = sum(2 * _used_bytes(size, blocks, rows) if own else rows * 4 * size.width for rows, own in sides)
     working = max(_used_bytes(size, blocks, rows) for rows, _ in sides) + 3 * _block_bytes(size, blocks)
-    return _PYTHON_BYTES + max(size.ratings // blocks * _BUILD_BYTES_A_RATING, held + working)
+    building = size.ratings // blocks * _BUILD_BYTES_A_RATING + _ID_COPIES * size.id_bytes_in_block(blocks)
+    return _PYTHON_BYTES + max(building, held + working)

@@ -1,4 +1,4 @@
-"""What PySpark's public RDD methods can't do, through its private names. `scripts/test --spark3` checks them too."""
+"""What PySpark's public RDD methods can't do, through its private names. `scripts/test --oldest` checks them too."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

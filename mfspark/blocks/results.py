@@ -20,6 +20,7 @@ from mfspark.io.scratch import (
     table_of_rows,
     unpacked_frame,
     write_file,
+    write_parquet,
 )
 from mfspark.io.session import scratch_folder, shares_disk
 from mfspark.io.table import Table
@@ -86,7 +87,11 @@ def write_table(table: Table, folder: Location) -> None:
     batch = uuid.uuid4().hex[:8]  # A reader of the files that these replace must fail, not mix the two.
     for n, file in enumerate(table.files):
         (folder / f"part-{n:05}-{batch}.parquet").copy_from(file)
-    if not table.files:
+    if table.pieces is not None and not table.files:  # The driver holds the rows.
+        for n, piece in enumerate(table.pieces or [None]):
+            write_parquet(sink := pa.BufferOutputStream(), table.schema, piece.batches(table.names) if piece else [])
+            (folder / f"part-{n:05}-{batch}.parquet").write(sink.getvalue().to_pybytes())
+    elif not table.files:
         with Workspace(table.spark) as workspace:
             _require_shared(workspace, folder.parent)
             table.frame.write.parquet(folder.uri)

@@ -20,16 +20,19 @@ Batches = Iterator[pa.RecordBatch]
 
 _TASK_BYTES = 256 << 20
 _VALUE_BYTES = 32
+_TEXT_BYTES = 256
 _ARRAY_BYTES = 64 << 10  # A guess that leaves room for rows a hundred times as long.
 
 
-def scan(workspace: Workspace, table: Table, columns: Sequence[str], task_bytes: int = 0) -> Shards[Batches]:
+def scan(
+    workspace: Workspace, table: Table, columns: Sequence[str], task_bytes: int = 0, ordered: bool = False
+) -> Shards[Batches]:
     """Each partition's batches, to be taken once. Every job that uses them reads the table again.
 
-    `task_bytes` allows tasks that read local files to be larger than usual.
+    `task_bytes` allows tasks that read local files to be larger than usual. `ordered` keeps a DataFrame's row order.
     """
     if table.pieces is None:
-        return _from_spark(workspace, table.frame, columns)
+        return _from_spark(workspace, table.frame, columns, ordered)
     return _from_pieces(workspace, table.pieces, columns, max(task_bytes, _TASK_BYTES))
 
 
@@ -78,11 +81,12 @@ def _from_pieces(
     return shards.map(read, shards.index)
 
 
-def _from_spark(workspace: Workspace, frame: DataFrame, columns: Sequence[str]) -> Shards[Batches]:
+def _from_spark(workspace: Workspace, frame: DataFrame, columns: Sequence[str], ordered: bool) -> Shards[Batches]:
     context = workspace.context
-    chosen = frame.select([column(name) for name in columns]).coalesce(4 * context.defaultParallelism)
+    chosen = frame.select([column(name) for name in columns])
+    chosen = chosen if ordered else chosen.coalesce(4 * context.defaultParallelism)
     schema = pa.schema(zip(columns, schemas.to_arrow(chosen.schema).types, strict=True))
-    row_bytes = sum(_ARRAY_BYTES if pa.types.is_nested(kind) else _VALUE_BYTES for kind in schema.types)
+    row_bytes = sum(map(_assumed_bytes, schema.types))
     messages = rdds.arrow_messages(chosen, max(1, BATCH_BYTES // row_bytes))
     if not messages.getNumPartitions():
         messages = context.parallelize([], 1)
@@ -91,6 +95,16 @@ def _from_spark(workspace: Workspace, frame: DataFrame, columns: Sequence[str]) 
         return [(pa.ipc.read_record_batch(pa.py_buffer(message), schema) for message in own)]
 
     return Shards.of_rdd(workspace, messages.mapPartitions(read))
+
+
+def _assumed_bytes(kind: pa.DataType) -> int:
+    return (
+        _ARRAY_BYTES
+        if pa.types.is_nested(kind)
+        else _TEXT_BYTES
+        if kind in (pa.string(), pa.binary())
+        else _VALUE_BYTES
+    )
 
 
 def _balanced(pieces: Sequence[Piece], cores: int, task_bytes: int) -> list[list[Piece]]:

@@ -92,6 +92,8 @@ class Tally:
     newest: int | None = None
     """The latest usable event, in microseconds since 1970."""
     checksum: int = 0
+    id_bytes: np.ndarray = field(default_factory=lambda: np.zeros(3, np.int64))
+    """Of each chunk's distinct users, of its distinct items, and of every row's item."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -101,6 +103,7 @@ class Tally:
             self.dropped + other.dropped,
             latest(self.newest, other.newest),
             (self.checksum + other.checksum) % 2**64,
+            self.id_bytes + other.id_bytes,
         )
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ import shutil
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar
@@ -15,14 +16,16 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from mfspark.blocks.inbox import NO_CLEAR_SCRATCH
 from mfspark.blocks.resources import Resources, resources_of
-from mfspark.io.session import is_local, plain_errors, require_classic, scratch_folder, shares_disk
+from mfspark.io.session import encrypts_scratch, is_local, plain_errors, require_classic, scratch_folder, shares_disk
 from mfspark.progress import log
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _RESTARTS = 3
+_is_guarded = ContextVar("is_guarded", default=False)
 
 
 class Held:
@@ -48,6 +51,8 @@ class Workspace:
         self._resources: Resources | None = None
 
     def __enter__(self) -> Self:
+        if encrypts_scratch(self.spark):
+            self.context.setLocalProperty(NO_CLEAR_SCRATCH, "true")
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -89,14 +94,20 @@ def restarting(work: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(work)
     def attempt(*arguments: P.args, **options: P.kwargs) -> T:
-        for _ in range(_RESTARTS):
-            try:
-                return work(*arguments, **options)
-            except (Py4JError, PySparkException) as error:
-                if not re.search(r"Checkpoint block \S+ not found", str(error)):
-                    raise
-            log.warning("Executors were lost with every copy of some factors; starting again")
-        return work(*arguments, **options)
+        if _is_guarded.get():  # The outermost call does the restarts, or they would multiply.
+            return work(*arguments, **options)
+        token = _is_guarded.set(True)
+        try:
+            for _ in range(_RESTARTS):
+                try:
+                    return work(*arguments, **options)
+                except (Py4JError, PySparkException) as error:
+                    if not re.search(r"Checkpoint block \S+ not found", str(error)):
+                        raise
+                log.warning("Executors were lost with every copy of some factors; starting again")
+            return work(*arguments, **options)
+        finally:
+            _is_guarded.reset(token)
 
     return attempt
 

@@ -1,5 +1,6 @@
 """Opening and writing the files that a job's options name."""
 
+from dataclasses import asdict, replace
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -10,11 +11,12 @@ from mfspark.api.model import Model
 from mfspark.api.recommender import Recommender
 from mfspark.blocks.results import write_table
 from mfspark.errors import InputError
-from mfspark.io.locations import Location, locate
+from mfspark.io.locations import CATALOG, Location, locate
 from mfspark.io.models import is_mllib
 from mfspark.io.outputs import check_output, replacing
-from mfspark.io.sources import CATALOG, filtered, input_places, open_table
+from mfspark.io.sources import input_places, open_table
 from mfspark.io.table import Table
+from mfspark.io.text_tables import Usage
 from mfspark.options.jobs import Text
 from mfspark.progress import log
 
@@ -25,7 +27,7 @@ class Files:
     def __init__(self, spark: SparkSession, given: dict[str, Any]) -> None:
         self.spark, self.given, self.overwrite = spark, given, given.get("overwrite", False)
         self.report: dict[str, Any] = {}
-        self._id_columns = [given[name] for name in ("user_col", "item_col", "id_col") if name in given]
+        self._usage = Usage(_roles(given), time_format=given.get("time_format"))
 
     def output(self) -> Location:
         """Checked now, so that no work is done for an output that will be refused."""
@@ -38,8 +40,13 @@ class Files:
         self.report["output"] = str(target)
         return target
 
-    def input(self) -> Table:
-        return filtered(self._open("input"), self.given.get("where"))
+    def input(self, matrix: bool = False, passes_through: bool = False) -> Table:
+        """The --input of a job that may read it as a `matrix`, or whose output has all its columns."""
+        usage = self._usage
+        if matrix and not {"user", "item", "rating", "event"} & set(usage.named):
+            usage = replace(usage, layout="matrix" if {"columns", "exclude"} & set(self.given) else "either")
+        usage = replace(usage, needed=(usage.needed or ()) if passes_through else None)
+        return open_table(self.spark, self.given["input"], Text.pick(self.given), usage, self.given.get("where"))
 
     def optional(self, name: str) -> Table | None:
         if "where" in self.given and not {"input", "history"} & set(self.given):
@@ -48,8 +55,9 @@ class Files:
             )
         if name not in self.given:
             return None
-        main = name == "history" and "input" not in self.given
-        return filtered(self._open(name), self.given.get("where") if main else None)
+        where = self.given.get("where") if name == "history" and "input" not in self.given else None
+        usage = self._usage if name == "history" else replace(self._usage, layout="list")
+        return open_table(self.spark, self.given[name], Text.pick(self.given), usage, where)
 
     def model(self, *kinds: str) -> Any:
         model = load(self.spark, self.given["model"], self.given.get("model_version"))
@@ -61,7 +69,14 @@ class Files:
         if model.version:
             self.report["model_version"] = model.version
         if isinstance(model, Recommender):
-            self._id_columns += [model.factorization.column_name(role) for role in (0, 1)]
+            plain = model.factorization
+            self._usage = replace(self._usage, trained=_roles(asdict(plain.reading)), header=plain.header)
+        else:
+            layout = vars(model)["layout"]
+            self._usage = replace(self._usage, trained=_roles(layout.get("reading", {})), header=layout.get("header"))
+            self._usage = replace(
+                self._usage, needed=layout.get("columns"), layout="ratings" if "reading" in layout else "matrix"
+            )
         return model
 
     def init(self) -> Recommender | None:
@@ -91,7 +106,8 @@ class Files:
     def written(self, place: Location) -> Table:
         return open_table(self.spark, place.uri, Text())
 
-    def _open(self, name: str) -> Table:
-        return open_table(
-            self.spark, self.given[name], Text.pick(self.given), self._id_columns, name in ("users", "items")
-        )
+
+def _roles(options: dict[str, Any]) -> dict[str, str]:
+    """The columns that the options name, by role."""
+    roles = "user", "item", "rating", "event", "time", "id"
+    return {role: options[f"{role}_col"] for role in roles if options.get(f"{role}_col")}

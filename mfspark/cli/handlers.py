@@ -25,14 +25,19 @@ def _fitting(function: str) -> Callable[[Files, Fields], Fields]:
     def handle(files: Files, settings: Fields) -> Fields:
         target = files.output()
         start = {"init": files.init()} if "init" in files.given else {}
-        return files.save(getattr(mfspark, function)(files.input(), **start, **settings), target)
+        return files.save(
+            getattr(mfspark, function)(files.input(function in ("fit_pca", "fit_svd")), **start, **settings), target
+        )
 
     return handle
 
 
 def _predict(files: Files, settings: Fields) -> Fields:
     target, model = files.output(), files.model("als").factorization
-    files.write(target, {"": predict(model, files.input(), Pairs.pick(settings), Spread.pick(settings).exchange)})
+    files.write(
+        target,
+        {"": predict(model, files.input(passes_through=True), Pairs.pick(settings), Spread.pick(settings).exchange)},
+    )
     return {"predictions": files.written(target).rows}
 
 
@@ -55,7 +60,7 @@ def _similar(files: Files, settings: Fields) -> Fields:
 
 def _split(files: Files, settings: Fields) -> Fields:
     target, names = files.output(), ("train", "test")
-    files.write(target, dict(zip(names, split(files.input(), Split.pick(settings)), strict=True)))
+    files.write(target, dict(zip(names, split(files.input(passes_through=True), Split.pick(settings)), strict=True)))
     counts = {name: files.written(target / name).rows for name in names}
     log.info("%s rows to train on, %s to test on", *(f"{count:,}" for count in counts.values()))
     return counts
@@ -70,7 +75,9 @@ def _evaluate(files: Files, settings: Fields) -> Fields:
 
 
 def _retrain(files: Files, settings: Fields) -> Fields:
-    return mfspark.retrain(files.input(), files.given["store"], init=files.init(), **settings)
+    return mfspark.retrain(
+        files.input(settings.get("job", "als") != "als"), files.given["store"], init=files.init(), **settings
+    )
 
 
 def _versions(files: Files, settings: Fields) -> Fields:
@@ -102,7 +109,7 @@ def _convert(files: Files, settings: Fields) -> Fields:
 
 def _transform(files: Files, settings: Fields) -> Fields:
     target, model = files.output(), files.model("pca", "svd")
-    table, report = model.transform_table(files.input(), settings)
+    table, report = model.transform_table(files.input(passes_through=True), settings)
     files.write(target, {"": table})
     return {**report, "transformed": files.written(target).rows}
 
@@ -111,7 +118,7 @@ def _gram(files: Files, settings: Fields) -> Fields:
     from mfspark.api.decomposition import gram_table
 
     target = files.output()
-    table, report = gram_table(files.input(), settings)
+    table, report = gram_table(files.input(matrix=True), settings)
     files.write(target, {"": table})
     return report
 

@@ -8,8 +8,10 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from mfspark.cli.parsing import Command, parse, report_path
+from mfspark.cli.stale import withdraw_local_report
 from mfspark.errors import InputError, RejectedError
 from mfspark.progress import log
 
@@ -28,10 +30,16 @@ def main(job: str | None = None) -> int:
             command.check()
     except InputError as error:
         return _fail(str(error), 2)
-    return _run_in_new_session(command, arguments)
+    try:
+        return _run_in_new_session(command, arguments)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 1)
 
 
 def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
+    withdraw_local_report(command.given.get("report"), command.job)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
+    logging.getLogger().addHandler(logging.NullHandler())  # Py4J logs a trace there for every Ctrl-C.
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.ERROR if command.given.get("quiet") else logging.INFO)
     log.propagate = False
@@ -54,19 +62,24 @@ def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
             except Exception as error:
                 importlib.import_module("mfspark.cli.reports").report_failure(None, arguments, error, 0.0)
                 raise
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # PySpark's own calls the JVM in mid-call.
         running.result().run(arguments, spark)
     except (InputError, RejectedError) as error:
         return _fail(without_secrets(str(error), spark), 2 if isinstance(error, InputError) else 3)
-    except KeyboardInterrupt:
-        return _fail("Interrupted.", 1)
-    except Exception:
+    except Exception as error:
+        if _was_interrupted(error):
+            raise KeyboardInterrupt from None
         return _fail(without_secrets(traceback.format_exc(), spark), 1)
     finally:
-        if spark:
-            spark.stop()
+        with suppress(Exception):  # Ctrl-C may have cut a call to the JVM in half.
+            if spark:
+                spark.stop()
     return 0
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """Whether an error arose while Ctrl-C was being handled, as Py4J's do."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__))
 
 
 def _fail(message: str, status: int) -> int:

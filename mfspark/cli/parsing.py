@@ -113,7 +113,7 @@ def parser_for(name: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     for option, field in _fields(job).items():
-        meaning, flag = field.metadata["meaning"], flag_name(option)
+        meaning, flag = field.metadata["meaning"].replace("%", "%%"), flag_name(option)
         if field.metadata["parse"] is switch:
             parser.add_argument(flag, action="store_true", help=meaning)
         elif option == "rollback":

@@ -10,11 +10,10 @@ from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
 from mfspark.cli.parsing import report_path
-from mfspark.errors import InputError, RejectedError
+from mfspark.errors import InputError, RejectedError, without_passwords
 from mfspark.io.locations import Local, Location, locate
 from mfspark.io.outputs import MODEL_FILE, is_report
 from mfspark.io.session import without_secrets
-from mfspark.progress import without_passwords
 
 
 def write_report(
@@ -28,7 +27,12 @@ def write_report(
     fields = {"status": status, "error": error, "job": str(arguments[0]) if arguments else None, "seconds": seconds}
     text = without_passwords(json.dumps(fields | outcome, indent=2))
     if target := report_path(arguments):
-        report_file(spark, target).write(text.encode() + b"\n")
+        file = report_file(spark, target)
+        try:
+            file.write(text.encode() + b"\n")
+        except (OSError, Py4JError):
+            file.delete()  # A full disk still allows this, and no report is better than the last run's.
+            raise
     return dict(json.loads(text))
 
 

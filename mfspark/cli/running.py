@@ -10,7 +10,8 @@ from mfspark.blocks.workspace import restarting
 from mfspark.cli import handlers
 from mfspark.cli.files import Files
 from mfspark.cli.parsing import parse, report_path
-from mfspark.cli.reports import report_failure, report_file, write_report
+from mfspark.cli.reports import report_failure, write_report
+from mfspark.cli.stale import UNFINISHED
 from mfspark.io.session import plain_errors, require_classic
 
 
@@ -25,7 +26,7 @@ def run(arguments: Sequence[Any], spark: SparkSession) -> dict[str, Any]:
         command = parse(arguments)
         command.check()
         if target:
-            report_file(spark, target)
+            write_report(spark, arguments, "failed", UNFINISHED, 0.0, {})
         files = Files(spark, command.given)
         with plain_errors():
             outcome = restarting(handlers.HANDLERS[command.job])(files, command.settings) | files.report

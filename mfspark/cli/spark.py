@@ -1,6 +1,8 @@
 """Starting Spark for a job."""
 
+import atexit
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -23,7 +25,6 @@ SPEED_UPS = {
     # glibc would return each large array's pages to the system, and fault them in again for the next task.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-    "spark.log.level": "OFF",
 }
 """Never required, and never set over the user's own."""
 
@@ -64,7 +65,8 @@ def start(job: str, master: str | None, given: dict[str, str]) -> SparkSession:
         SPEED_UPS | (_local_speed_ups() if conf.get("spark.master", "").startswith("local") else {})
     ).items():
         conf.setIfMissing(name, value)
-    if not is_submitted():
+    if not is_submitted():  # Under spark-submit, the log is the site's.
+        conf.setIfMissing("spark.log.level", "OFF")
         conf.setAppName(given.get("spark.app.name", f"mfspark {job}"))
     context = SparkContext.getOrCreate(conf)
     with ThreadPoolExecutor(1) as pool:
@@ -76,9 +78,11 @@ def start(job: str, master: str | None, given: dict[str, str]) -> SparkSession:
 def _local_speed_ups() -> dict[str, str]:
     settings = {"spark.ui.enabled": "false", "spark.python.daemon.module": _DAEMON}
     version = tuple(map(int, pyspark.__version__.split(".")[:2]))
-    if version >= (4, 1) and len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER:
+    folder = tempfile.mkdtemp(prefix="mfspark-")  # Only its owner can enter it.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    if version >= (4, 1) and len(folder) <= _LONGEST_SOCKET_FOLDER:
         settings["spark.python.unix.domain.socket.enabled"] = "true"
-        settings["spark.python.unix.domain.socket.dir"] = tempfile.gettempdir()
+        settings["spark.python.unix.domain.socket.dir"] = folder
     return settings
 
 

@@ -15,9 +15,10 @@ from mfspark.blocks.cells import Block, ScannedRatings, scan_ratings
 from mfspark.blocks.plan import Size, plan_for
 from mfspark.blocks.scans import rebatched, scan
 from mfspark.blocks.shards import Shards
-from mfspark.blocks.windows import within
+from mfspark.blocks.surveys import check_numbers, within
 from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.matrix import Chunk, Matrix, surveyed
+from mfspark.io.columns import given_header
 from mfspark.io.ids import Ids, positions_in
 from mfspark.io.matrices import Data, MatrixReader, check_values, compact
 from mfspark.io.ratings import RatingsReader
@@ -66,9 +67,10 @@ def read_matrix(
     dropped, newest = Counter[str](), None
     if window := Window.of(table, reading):
         table, dropped, newest = within(workspace, table.select(list({*reader.columns, window.column})), window)
+    check_numbers(workspace, table, reader.numeric)
     check_shape(table.rows or 0, len(reader.numeric))
     task_bytes = min(_TASK_BYTES, workspace.resources.task_memory // 4)
-    chunks: Shards[Iterable[Chunk]] = scan(workspace, table, reader.columns, task_bytes).map(read)
+    chunks: Shards[Iterable[Chunk]] = scan(workspace, table, reader.columns, task_bytes, not reader.id).map(read)
     if not (table.pieces and workspace.shares_disk and len(reader.numeric) <= _QUICK_TO_REREAD):
         chunks = chunks.keep_each()
     id_type, names = table.type_of(reader.id) if reader.id else None, pa.array(reader.numeric) or None
@@ -93,7 +95,7 @@ def _of_ratings(
     blocks = blocks.keep()
     ids = _all_items(blocks, reader.item_type, tally.items.estimate)
     chunks = blocks.map(lambda block, ids: chunks_of(block, ids, gaps_allowed), blocks.share(ids)).keep_each()
-    described = {"missing": layout.missing, "reading": asdict(reader.found(reading))}
+    described = {"missing": layout.missing, "reading": asdict(reader.found(reading)), "header": given_header(table)}
     return Source(surveyed(chunks, reader.user_type, ids), described, tally.rows, tally.newest, spread.exchange)
 
 
@@ -114,7 +116,7 @@ def rating_blocks(
     scanned = scan_ratings(workspace, table, replace(reader, keeps_gaps=True), np.float64)
     scanned.require_rows()
     tally = scanned.tally
-    plan = plan_for(Size(tally.values.size, tally.users.estimate, tally.items.estimate, 1), workspace.resources, spread)
+    plan = plan_for(Size.of(tally, 1), workspace.resources, spread)
     return scanned, scanned.user_blocks(plan.blocks, "sum")
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from mfspark.blocks.cells import Block
 from mfspark.blocks.results import to_table
+from mfspark.blocks.surveys import check_numbers
 from mfspark.blocks.workspace import Workspace
 from mfspark.decomposition.centring import Centring
 from mfspark.decomposition.fit import Components
@@ -18,7 +19,7 @@ from mfspark.errors import InputError
 from mfspark.io import columns
 from mfspark.io.arrays import to_lists
 from mfspark.io.ids import common_type, positions_in
-from mfspark.io.matrices import Data, MatrixReader, array_column
+from mfspark.io.matrices import Data, MatrixReader, array_column, require_numbers
 from mfspark.io.ratings import RatingsReader
 from mfspark.io.table import BATCH_BYTES, Table
 from mfspark.options.decomposition import Transform
@@ -42,7 +43,7 @@ def transform(
         def inverse(batch: pa.RecordBatch) -> list[pa.Array]:
             return [to_lists(_rows_of(model, _dense(checked_rows(scores, batch, rank, False)) * units))]
 
-        return table.with_columns(pa.schema({"reconstruction": _DOUBLES}), inverse, 8 * width), {}
+        return table.with_columns(scores.columns, pa.schema({"reconstruction": _DOUBLES}), inverse, 8 * width), {}
 
     added = pa.schema(
         {"reconstruction": _DOUBLES, "error": pa.float64()} if options.reconstruct else {"scores": _DOUBLES}
@@ -54,13 +55,18 @@ def transform(
         rows = MatrixReader(array_column(table, features), (), id_)
     else:
         rows = MatrixReader(None, tuple(columns.named(table, name, "the model") for name in layout["columns"]), id_)
+        require_numbers(table, rows.numeric)
+        with Workspace(table.spark) as workspace:
+            check_numbers(workspace, table, rows.numeric)
     return projection(model, table, rows, added, gaps_allowed), {}
 
 
 def projection(model: Components, table: Table, rows: MatrixReader, added: pa.Schema, gaps_allowed: bool) -> Table:
     """`added` is one column for the scores, or two for the reconstruction and its error."""
     (compute, row_bytes), width = _computation(model, added, gaps_allowed), len(model.mean)
-    return table.with_columns(added, lambda batch: compute(checked_rows(rows, batch, width, gaps_allowed)), row_bytes)
+    return table.with_columns(
+        rows.columns, added, lambda batch: compute(checked_rows(rows, batch, width, gaps_allowed)), row_bytes
+    )
 
 
 def _computation(

@@ -12,7 +12,7 @@ from mfspark.als.factorization import Factorization
 from mfspark.blocks.cells import Block, scan_ratings
 from mfspark.blocks.grid import ITEMS
 from mfspark.blocks.scans import scan
-from mfspark.blocks.windows import settled
+from mfspark.blocks.surveys import settled_reader
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
 from mfspark.evaluation.metrics import hits_in, ranking_metrics
@@ -40,7 +40,7 @@ def evaluate(model: Factorization, test: Table, request: Request) -> dict[str, A
         raise InputError("The test table has no rating column to compare with. Name it with --rating-col.")
     report: dict[str, Any] = {name: {} for name in _CONTENDERS}
     with Workspace(test.spark) as workspace:
-        reader = replace(reader, window=reader.window and settled(workspace, test, reader.window))
+        reader = settled_reader(workspace, test, reader)
         if ranked:
             report = _ranking(workspace, model, test, reader, request)
         if explicit and reader.has_values:
@@ -87,7 +87,9 @@ def _errors(
 def _ranking(
     workspace: Workspace, model: Factorization, test: Table, reader: RatingsReader, request: Request
 ) -> dict[str, Any]:
-    whole_history = replace(request, reading=replace(request.reading, time_col=None, window=None, as_of=None))
+    whole_history = replace(
+        request, reading=replace(request.reading, time_col=None, time_format=None, window=None, as_of=None)
+    )
     desk = open_desk(workspace, model, whole_history, [(test, reader.user)], [(test, reader.item)])
     scanned = scan_ratings(workspace, test, replace(reader, user_type=desk.user_type, item_type=desk.item_type))
     scanned.require_rows()

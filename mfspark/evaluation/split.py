@@ -1,63 +1,90 @@
 """Splitting a table into training and test rows. Every row goes to one side, with all its columns."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from mfspark.blocks.scans import rebatched, scan
+from mfspark.blocks.scans import scan
+from mfspark.blocks.shards import Shards
+from mfspark.blocks.surveys import settled_window
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
-from mfspark.io import columns, spellings
+from mfspark.io import columns
 from mfspark.io.ids import as_ids, check_id_type, keys_of
 from mfspark.io.table import Table
+from mfspark.io.window import Window
 from mfspark.kernels import hashing
 from mfspark.options.recommendation import Split
 
-_QUANTILES = 2000
-_CHUNK_BYTES = 32 << 20
+_BUCKETS = 1 << 13
+_BEFORE_ALL = -(1 << 62)
 
 Chooser = Callable[[pa.RecordBatch], np.ndarray]
 
 
 def split(table: Table, options: Split) -> tuple[Table, Table]:
     """(train, test). Rows that lack an id or a time go to train, where the fit counts them as dropped."""
-    is_test = _latest(table, options) if options.time_col else _random_pairs(table, options)
-    return table.filter(lambda batch: ~is_test(batch)), table.filter(is_test)
+    find = columns.find if options.time_col else columns.require
+    found = find(table, "user", options.user_col), find(table, "item", options.item_col)
+    ids = {name: check_id_type(table.type_of(name), name) for name in found if name}
+    if options.time_col:
+        window = Window(columns.named(table, options.time_col, "--time-col"), None, None, options.time_format)
+        needed, is_test = [*ids, window.column], _latest(table, ids, window, options.test_fraction)
+    else:
+        needed, is_test = list(ids), _random_pairs(ids, options)
+    return table.filter(needed, lambda batch: ~is_test(batch)), table.filter(needed, is_test)
 
 
-def _random_pairs(table: Table, options: Split) -> Chooser:
-    names = columns.require(table, "user", options.user_col), columns.require(table, "item", options.item_col)
-    kinds = [check_id_type(table.type_of(name), name) for name in names]
+def _with_ids(batch: pa.RecordBatch, ids: dict[str, pa.DataType]) -> tuple[list[pa.Array], np.ndarray]:
+    """The id columns, and which rows have them all."""
+    found, named = [as_ids(batch.column(name), kind, name) for name, kind in ids.items()], np.ones(len(batch), bool)
+    for column in found:
+        named &= column.is_valid().to_numpy(zero_copy_only=False)
+    return found, named
 
+
+def _random_pairs(ids: dict[str, pa.DataType], options: Split) -> Chooser:
     def is_test(batch: pa.RecordBatch) -> np.ndarray:
-        ids = [as_ids(batch.column(name), kind, name) for name, kind in zip(names, kinds, strict=True)]
-        chosen = np.logical_and(*(own.is_valid().to_numpy(zero_copy_only=False) for own in ids))
-        users, items = (keys_of(own.filter(chosen)) for own in ids)
+        found, chosen = _with_ids(batch, ids)
+        users, items = (keys_of(column.filter(chosen)) for column in found)
         chosen[chosen] = hashing.below(hashing.pair_keys(users, items, options.seed), options.test_fraction)
         return chosen
 
     return is_test
 
 
-def _latest(table: Table, options: Split) -> Chooser:
-    name = columns.named(table, str(options.time_col), "--time-col")
+def _latest(table: Table, ids: dict[str, pa.DataType], unsettled: Window, test_fraction: float) -> Chooser:
+    def times_of(batch: pa.RecordBatch) -> np.ndarray:
+        return np.where(_with_ids(batch, ids)[1], window.times(batch).fill_null(_BEFORE_ALL).to_numpy(), _BEFORE_ALL)
 
-    def sketch(batches: Iterable[pa.RecordBatch]) -> Iterator[np.ndarray]:
-        """Evenly spaced times, each with the number of rows that it stands for."""
-        for batch in rebatched(batches, _CHUNK_BYTES):
-            times = np.sort(spellings.instants(batch.column(name), name).drop_null().to_numpy())
-            ends = np.unique(np.ceil(np.linspace(0, len(times), _QUANTILES + 1)).astype(int))
-            yield np.array([times[ends[1:] - 1], np.diff(ends)])
+    def sort(batches: Iterable[pa.RecordBatch]) -> Iterator[np.ndarray]:
+        return (np.sort(times[times > _BEFORE_ALL]) for times in map(times_of, batches))
 
     with Workspace(table.spark) as workspace:
-        parts = scan(workspace, table, [name]).map(sketch).collect_all()
-    times, weights = np.hstack([np.zeros((2, 0), np.int64), *parts])
-    times, position = np.unique(times, return_inverse=True)
-    if len(times) < 2:
+        window = settled_window(workspace, table, unsettled)
+        runs = scan(workspace, table, list(dict.fromkeys([*ids, window.column]))).map(sort).keep_each(replicated=False)
+        last_training = _last_training_time(runs, 1 - test_fraction, window.column)
+    return lambda batch: times_of(batch) > last_training
+
+
+def _last_training_time(runs: Shards[list[np.ndarray]], share: float, name: str) -> int:
+    """The cut between two instants that comes closest to leaving `share` of the sorted runs' times at or before it."""
+    spans = runs.map(lambda part: [(len(run), int(run[0]), int(run[-1])) for run in part if len(run)]).collect_all()
+    counts, firsts, lasts = zip(*spans, strict=True) if spans else ((0,), (0,), (0,))
+    total, low, high = sum(counts), min(firsts) - 1, max(lasts)
+    if low + 1 == high:
         raise InputError(f"Column {name!r} has fewer than two different times, so it can't split the rows. Check it.")
-    shares = np.cumsum(np.bincount(position, weights)) / weights.sum()
-    last_training = times[np.abs(shares[:-1] - (1 - options.test_fraction)).argmin()]
-    return lambda batch: (
-        spellings.instants(batch.column(name), name).fill_null(last_training).to_numpy() > last_training
-    )
+    before, up_to = 0, total
+    while high - low > 1:  # Narrows (low, high] to the instant at which the share is reached.
+        edges = np.unique([low + (high - low) * n // _BUCKETS for n in range(_BUCKETS + 1)])
+        reached = runs.map(functools.partial(_counts_up_to, edges)).reduce(np.add, edges.nbytes)
+        at = int(np.searchsorted(reached, share * total))
+        low, high, before, up_to = int(edges[at - 1]), int(edges[at]), reached[at - 1], reached[at]
+    ends_training = not before or (up_to < total and up_to - share * total < share * total - before)
+    return high if ends_training else low
+
+
+def _counts_up_to(edges: np.ndarray, runs: list[np.ndarray]) -> np.ndarray:
+    return sum((np.searchsorted(run, edges, "right") for run in runs), np.zeros(len(edges), np.int64))

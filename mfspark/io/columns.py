@@ -15,8 +15,10 @@ _USUAL = {
     "time": r".*(time|timestamp|date|epoch)|ts|(created|updated|rated)at",
 }
 PANDAS_INDEX = "__index_level_0__"
+POSITION = "__mfspark_position"
+"""A column that we add, with each row's position in the input's files."""
 HEADERLESS = ("user", "item", "rating")
-"""The names of a headerless file's first columns. All its columns also answer to column0, column1, …"""
+"""The names of a headerless file's columns with these roles. All its columns also answer to column0, column1, …"""
 
 
 def is_usual(name: str, role: str) -> bool:
@@ -28,12 +30,21 @@ def is_row_index(name: str) -> bool:
     return re.fullmatch(r"__index_level_\d+__|Unnamed: 0", name) is not None
 
 
-def could_be_id(name: str, named: Collection[str]) -> bool:
-    return _plain(name) in map(_plain, named) or any(is_usual(name, role) for role in ("user", "item", "id"))
+def is_among(name: str, names: Collection[str]) -> bool:
+    """Whether one of the names is this one, whatever its letter case, spaces, _ and -."""
+    return name in names or _plain(name) in map(_plain, names)
+
+
+def could_be_id(name: str) -> bool:
+    """Whether a column's name says that it holds ids, as customer_id, orderID and sku do."""
+    suffixed = re.search(r"(?i:[\s_.-]id)$|[a-z](Id|ID)$|^index$", name) is not None
+    return suffixed or any(is_usual(name, role) for role in ("user", "item", "id"))
 
 
 def find(table: Table, role: str, given: str | None = None, trained: str | None = None) -> str | None:
     """The column for a role: the one `given`, else the one that a model was `trained` with, else a usual name."""
+    if table.headerless and role in table.names:  # The options have decided which column has this name.
+        return role
     if given:
         return named(table, given, f"--{role}-col")
     found = _spelled_like(table, trained or role) or [name for name in table.names if is_usual(name, role)]
@@ -45,7 +56,7 @@ def find(table: Table, role: str, given: str | None = None, trained: str | None 
 def require(table: Table, role: str, given: str | None = None, trained: str | None = None) -> str:
     found = find(table, role, given, trained)
     if found is None:
-        hint = " If that is the first row of data, give --header no." if table.from_text else ""
+        hint = doubt(table) or (" If that is the first row of data, give --header no." if table.text else "")
         raise InputError(f"No column looks like the {role}. Name it with --{role}-col from: {listing(table)}.{hint}")
     return found
 
@@ -53,7 +64,7 @@ def require(table: Table, role: str, given: str | None = None, trained: str | No
 def named(table: Table, name: str, option: str) -> str:
     found = _spelled_like(table, name)
     if not found and table.headerless:
-        found = [own for n, own in enumerate(table.names) if name == f"column{n}"]
+        found = [other for n, other in enumerate(table.names) if name in (f"column{n}", *HEADERLESS[n : n + 1])]
     if len(found) != 1:
         fault = "several columns" if found else "no column"
         hint = suggestion(name, table.names)
@@ -62,7 +73,18 @@ def named(table: Table, name: str, option: str) -> str:
 
 
 def listing(table: Table) -> str:
-    return ", ".join(table.names[:40]) + (", …" if len(table.names) > 40 else "")
+    names = [name for name in table.names if name != POSITION]
+    return ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
+
+
+def given_header(table: Table) -> list[str] | None:
+    """The names that the options gave to a headerless file's columns, for a model to give to its like."""
+    return [name for name in table.names if name != POSITION] if table.headerless else None
+
+
+def doubt(table: Table) -> str:
+    """Why a headerless file's first columns were not given their usual roles, as a sentence to end a message."""
+    return table.text.doubt if table.text else ""
 
 
 def _spelled_like(table: Table, name: str) -> list[str]:

@@ -9,8 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mfspark.errors import InputError
+from mfspark.io.arrays import whole
 from mfspark.io.schemas import is_number
 from mfspark.kernels import hashing
+from mfspark.kernels.arrays import readonly
+
+UUID = r"(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,9 @@ class Ids:
         return len(self.keys)
 
     @classmethod
-    def encode(cls, column: pa.Array) -> tuple[Self, np.ndarray]:
+    def encode(cls, column: pa.Array | pa.ChunkedArray) -> tuple[Self, np.ndarray]:
         """The distinct ids of a column without nulls, and each row's int32 position among them."""
-        coded = column.dictionary_encode()
+        coded = whole(column.dictionary_encode())
         keys = keys_of(coded.dictionary)
         order = np.argsort(keys)
         if (np.diff(keys[order]) == 0).any():
@@ -40,7 +44,7 @@ class Ids:
     @classmethod
     def union(cls, parts: Sequence[pa.Array], kind: pa.DataType) -> tuple[Self, list[np.ndarray]]:
         """All the ids, and where each part's are among them."""
-        ids, positions = cls.encode(pa.concat_arrays([pa.array([], kind), *parts]))
+        ids, positions = cls.encode(pa.chunked_array(parts, kind))
         return ids, np.split(positions, np.cumsum([len(part) for part in parts]))[:-1]
 
     def find(self, wanted: pa.Array) -> np.ndarray:
@@ -70,8 +74,8 @@ def keys_of(ids: pa.Array) -> np.ndarray:
     """Equal whole numbers get equal keys, whatever their type."""
     if pa.types.is_floating(ids.type):
         numbers = ids.to_numpy(zero_copy_only=False).astype(np.float64)
-        whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
-        return hashing.mix(np.where(whole, np.where(whole, numbers, 0).astype(np.int64), numbers.view(np.int64)))
+        integral = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
+        return hashing.mix(np.where(integral, np.where(integral, numbers, 0).astype(np.int64), numbers.view(np.int64)))
     if pa.types.is_integer(ids.type):
         return hashing.mix(ids.to_numpy(zero_copy_only=False).astype(np.int64))
     text = (ids if pa.types.is_binary(ids.type) else ids.cast(pa.string())).cast(pa.large_binary())
@@ -79,7 +83,7 @@ def keys_of(ids: pa.Array) -> np.ndarray:
     starts = (
         np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1] if len(text) else np.zeros(1, int)
     )
-    return hashing.text_keys(starts.copy(), np.frombuffer(content or b"", np.uint8).copy())
+    return hashing.text_keys(readonly(starts), readonly(np.frombuffer(content or b"", np.uint8)))
 
 
 def check_id_type(kind: pa.DataType, name: str) -> pa.DataType:
@@ -96,6 +100,8 @@ def as_ids(column: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
         column = pc.if_else(pc.equal(column, ""), None, column)
     if column.type == kind:
         return column
+    if pa.types.is_string(column.type) and pa.types.is_binary(kind):
+        return _as_bytes(column)
     try:
         cast = _cast(column, kind)
         changed = column.filter(pc.not_equal(_cast(cast, column.type), column))
@@ -124,3 +130,12 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
     elif is_number(column.type) and pa.types.is_decimal(kind):
         column = column.cast(pa.decimal128(38, kind.scale))
     return column.cast(kind)
+
+
+def _as_bytes(text: pa.Array) -> pa.Array:
+    """Text as binary ids. A UUID becomes the 16 bytes that a UUID column holds."""
+    coded = text.dictionary_encode()
+    is_uuid = pc.match_substring_regex(coded.dictionary, UUID).to_pylist()
+    pairs = zip(coded.dictionary.to_pylist(), is_uuid, strict=True)
+    distinct = [bytes.fromhex(id_.replace("-", "")) if uuid else id_.encode() for id_, uuid in pairs]
+    return pa.array(distinct, pa.binary()).take(coded.indices)

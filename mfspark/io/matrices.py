@@ -1,6 +1,6 @@
 """Reading a matrix's rows from an array column, an ML vector column or numeric columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Self
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from mfspark.errors import InputError
 from mfspark.io import columns, spellings
+from mfspark.io.columns import POSITION
 from mfspark.io.schemas import is_list, is_number, is_vector
 from mfspark.io.table import Table
 from mfspark.options.tables import MatrixLayout, Reading
@@ -32,23 +33,30 @@ class MatrixReader:
     @classmethod
     def of(cls, table: Table, layout: MatrixLayout, reading: Reading) -> Self | None:
         """None where the table is to be read as ratings."""
-        id_ = columns.find(table, "id", layout.id_col)
+        id_ = columns.find(table, "id", layout.id_col) or (POSITION if POSITION in table.names else None)
         named_ratings = any((reading.user_col, reading.item_col, reading.rating_col, reading.event_col))
         if named_ratings and (layout.columns or layout.exclude or layout.features_col):
             raise InputError("Name either the matrix's columns or a ratings table's, not both.")
         if layout.columns or layout.exclude:
-            return cls(None, _chosen(table, layout, {id_, reading.time_col}), id_)
+            return cls(
+                None,
+                _chosen(
+                    table,
+                    layout,
+                    {id_, POSITION, reading.time_col and columns.named(table, reading.time_col, "--time-col")},
+                ),
+                id_,
+            )
         if layout.features_col:
             return cls(array_column(table, layout.features_col), (), id_)
         arrays = [field.name for field in table.schema if is_list(field.type) or is_vector(field.type)]
-        narrow = not table.headerless or len(table.names) <= 4
-        is_ratings = narrow and bool(columns.find(table, "user") and columns.find(table, "item"))
+        is_ratings = bool(columns.find(table, "user") and columns.find(table, "item"))
         if named_ratings or (is_ratings and not arrays):
             return None
         if len(arrays) != 1 or is_ratings:
             raise InputError(
                 "Say where the matrix is: --features-col NAME, --columns a,b,f_*, --exclude label, or --user-col and "
-                f"--item-col. The input's columns are: {columns.listing(table)}."
+                f"--item-col. The input's columns are: {columns.listing(table)}.{columns.doubt(table)}"
             )
         return cls(array_column(table, arrays[0]), (), id_)
 
@@ -57,6 +65,8 @@ class MatrixReader:
         return list(dict.fromkeys(name for name in (self.id, self.features, *self.numeric) if name))
 
     def row_name(self, batch: pa.RecordBatch, row: int) -> str:
+        if self.id == POSITION:
+            return f"row {batch.column(POSITION)[row]} (counting from 0)"
         return f"the row with {self.id} {batch.column(self.id)[row].as_py()!r}" if self.id else f"row {row} of a batch"
 
     def read(self, batch: pa.RecordBatch, width: int | None = None) -> Data:
@@ -130,28 +140,36 @@ def array_column(table: Table, name: str) -> str:
     return name
 
 
+def require_numbers(table: Table, names: Sequence[str]) -> None:
+    """Refuse columns that are not numbers. Text is left to the pass that checks how it spells them."""
+    for name in names:
+        if not _is_numeric(kind := table.type_of(name)) and not (table.text and pa.types.is_string(kind)):
+            raise InputError(f"Column {name!r} holds {kind}, not numbers. Leave it out with --exclude or --columns.")
+
+
 def _chosen(table: Table, layout: MatrixLayout, keys: set[str | None]) -> tuple[str, ...]:
-    spelled = {name: f"column{n}" if table.headerless else name.lower() for n, name in enumerate(table.names)}
+    present = set(table.names)
+    free = [name for name in table.names if name not in keys and not columns.is_row_index(name)]
 
     def matching(patterns: tuple[str, ...], option: str) -> list[str]:
         found = []
         for pattern in patterns:
-            others = {} if pattern in spelled else spelled
-            wild = [own for own, name in others.items() if own not in keys and fnmatchcase(name, pattern.lower())]
+            wild = [] if pattern in present else [name for name in free if fnmatchcase(name.lower(), pattern.lower())]
             found += wild or [columns.named(table, pattern, option)]
         return found
 
-    wanted = (
-        matching(layout.columns, "--columns") if layout.columns else [name for name in table.names if name not in keys]
-    )
+    wanted = matching(layout.columns, "--columns") if layout.columns else free
     excluded = set(matching(layout.exclude or (), "--exclude"))
-    excluded |= {name for name in wanted if not layout.columns and columns.is_row_index(name)}
     chosen = tuple(dict.fromkeys(name for name in wanted if name not in excluded))
     if not chosen:
         raise InputError("--exclude leaves no column for the matrix. Exclude fewer.")
-    for name in chosen:
-        if not _is_numeric(kind := table.type_of(name)) and not (table.from_text and pa.types.is_string(kind)):
-            raise InputError(f"Column {name!r} holds {kind}, not numbers. Leave it out with --exclude or --columns.")
+    require_numbers(table, chosen)
+    if "*" in (patterns := layout.columns or ("*",)):
+        for name in (name for name in chosen if columns.could_be_id(name) and not columns.is_among(name, patterns)):
+            raise InputError(
+                f"Column {name!r} could be an id or a feature. For an id, give it as --id-col or to --exclude; "
+                f"for a feature, name it, as in --columns '*,{name}'."
+            )
     return chosen
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from mfspark.errors import InputError
+from mfspark.io.listing import data_files
 from mfspark.io.locations import Location
 from mfspark.io.outputs import MODEL_FILE, readable
-from mfspark.io.parquet import data_files, open_parquet
+from mfspark.io.parquet import open_parquet
 from mfspark.io.store import Store
 from mfspark.io.table import Table
 

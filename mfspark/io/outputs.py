@@ -7,6 +7,8 @@ next writer puts it back.
 
 import json
 import os
+import posixpath
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -21,6 +23,7 @@ _SUCCESS = "_SUCCESS"
 _SEALS = (MODEL_FILE, _SUCCESS)
 _MANIFEST = "_MFSPARK"
 _ALL_ASIDE = "_ALL_ASIDE"  # Until this is in the folder aside, what is still in the target belongs to the old result.
+_OUR_NAMES = re.compile(r"part-\d{5}(-[0-9a-f]{8}.*\.parquet)?|_SUCCESS|_MFSPARK|(model|pairs|\d{10})\.json")
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -38,7 +41,7 @@ def check_output(target: Location, overwrite: bool, inputs: Iterable[Location] =
     found = {name for name in current.children() if not is_litter(current / name)}
     if found and not overwrite:
         raise InputError(f"The output {target} is not empty. Choose another --output, or give --overwrite.")
-    if foreign := sorted(found - _own_names(current, target)):
+    if foreign := _foreign_files(current, found, _manifest(current, target)):
         raise InputError(
             f"{target} holds {foreign[0]!r}, which mfspark didn't write, so --overwrite won't delete it. "
             "Choose another --output, or empty it yourself."
@@ -57,9 +60,11 @@ def replacing(target: Location, overwrite: bool, model: bytes | None = None) -> 
     _recover(target)
     staging = target.parent / f"{_staging_prefix(target)}{uuid.uuid4().hex}"
     try:
+        if target.exists():  # Before anything is in it, so that a private output is never open to others.
+            staging.make_like(target)
         yield staging
         (staging / _SUCCESS).delete()
-        (staging / _MANIFEST).write(json.dumps(list(staging.children())).encode())
+        (staging / _MANIFEST).write(json.dumps(list(staging.files())).encode())
         check_output(target, overwrite)
         for name in (name for name in target.children() if is_report(target / name)):
             (staging / name).write((target / name).read())
@@ -84,9 +89,8 @@ def is_report(file: Location) -> bool:
 
 def is_litter(entry: Location) -> bool:
     """Whether an entry leaves its folder as good as empty. Some S3 servers list emptied folders for a while."""
-    hidden = entry.name == ".DS_Store" or (entry.name.startswith(".") and entry.name.endswith((".crc", ".tmp")))
     gone = not entry.renames_folders and (entry.is_folder() or not entry.exists()) and not any(entry.files())
-    return hidden or gone or is_report(entry)
+    return _is_hidden(entry.name) or gone or is_report(entry)
 
 
 def _put_aside(target: Location) -> None:
@@ -122,9 +126,27 @@ def _recover(target: Location) -> None:
             (target.parent / name).delete()
 
 
-def _own_names(*folders: Location) -> set[str]:
+def _manifest(*folders: Location) -> set[str]:
+    """The paths that mfspark wrote in an output."""
     manifest = next((folder / _MANIFEST for folder in folders if (folder / _MANIFEST).exists()), None)
     return {_MANIFEST, _ALL_ASIDE, *_SEALS, *json.loads(manifest.read())} if manifest else set()
+
+
+def _foreign_files(output: Location, names: set[str], ours: set[str]) -> list[str]:
+    """The files at any depth under these names that are not ours, and the folders that hold none of ours."""
+    foreign = []
+    for name in sorted(names):
+        paths = [f"{name}/{rest}" for rest in (output / name).files() if not _is_hidden(posixpath.basename(rest))]
+        if name in ours:  # The manifests of 0.1 list folders only, whose files are then told by their names.
+            foreign += [path for path in paths if not _OUR_NAMES.fullmatch(posixpath.basename(path))]
+        elif paths or not any(path.startswith(f"{name}/") for path in ours):
+            foreign += [path for path in paths or [name] if path not in ours]
+    return foreign
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether a file is one that Hadoop, macOS or a cut-short write leaves behind."""
+    return name == ".DS_Store" or (name.startswith(".") and name.endswith((".crc", ".tmp")))
 
 
 def _sealed(folder: Location) -> bool:

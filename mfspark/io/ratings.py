@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class RatingsReader:
-    """The columns of one table, settled. Tasks carry it to the rows."""
+    """Which columns of one table are read, and how. Tasks carry it to the rows."""
 
     user: str
     item: str
@@ -43,7 +43,9 @@ class RatingsReader:
     weights: dict[str, float] = field(default_factory=dict)
     window: Window | None = None
     keeps_gaps: bool = False
-    """Whether missing and infinite ratings are passed on, for a caller that has its own rule for them."""
+    """Whether rows with no finite rating or no event are passed on, for a caller that has its own rule for them."""
+    is_settled: bool = False
+    """Whether the passes that check the spelling of ratings and times have been made."""
 
     @classmethod
     def of(cls, table: Table, given: Reading, trained: Reading | None = None) -> Self:
@@ -77,10 +79,11 @@ class RatingsReader:
         reader = cls.of(table, given)
         others = [field.name for field in table.schema if field.name not in reader.columns and is_number(field.type)]
         others = [name for name in others if not columns.is_usual(name, "time") and not columns.is_row_index(name)]
+        others = [name for name in others if name != columns.POSITION]
         if others and not reader.has_values and given.rating_col != NO_RATING:
             raise InputError(
                 f"The input has no rating column, but {', '.join(map(repr, others))} might be one. Name it with "
-                f"--rating-col, or give --rating-col {NO_RATING} to count each row as one event."
+                f"--rating-col, or give --rating-col {NO_RATING} to count each row as one event.{columns.doubt(table)}"
             )
         return reader
 
@@ -108,8 +111,7 @@ class RatingsReader:
         faults |= untimely
         if not self.keeps_gaps:
             faults |= {"missing_rating": np.isnan(values), "infinite_rating": np.isinf(values)}
-        if self.event:
-            faults["missing_event"] = _nulls(batch.column(self.event))
+            faults |= {"missing_event": _nulls(batch.column(self.event))} if self.event else {}
 
         usable, dropped = sift(len(batch), faults)
         if dropped:
@@ -129,7 +131,8 @@ class RatingsReader:
                 f"Column {self.event!r} holds the event type {unlisted[0]!r}, which --event-weights doesn't list. "
                 "Give it a weight, or leave it out with --where."
             )
-        return np.array([self.weights.get(kind, folded[kind.casefold()]) for kind in kinds])[coded.indices.to_numpy()]
+        weights = [self.weights.get(kind, folded[kind.casefold()]) for kind in kinds]
+        return np.array([*weights, np.nan])[coded.indices.fill_null(-1).to_numpy()]
 
 
 def sift(rows: int, faults: dict[str, np.ndarray]) -> tuple[np.ndarray, Counter[str]]:

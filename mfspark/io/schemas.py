@@ -3,12 +3,16 @@
 import warnings
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import types as spark_types
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 
 from mfspark.errors import InputError
 
-_SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20, 0)}
+_PLAIN = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20, 0)}
+_PLAIN |= dict.fromkeys((pa.large_string(), pa.string_view(), pa.null()), pa.string())
+_PLAIN |= dict.fromkeys((pa.large_binary(), pa.binary_view()), pa.binary())
+_PLAIN |= {pa.float16(): pa.float32(), pa.date64(): pa.date32()}
 
 
 def to_arrow(schema: spark_types.StructType) -> pa.Schema:
@@ -35,27 +39,51 @@ def _arrow_type(kind: spark_types.DataType) -> pa.DataType:
         return pa.struct([])  # No job reads such a column; it only passes through Spark.
 
 
-def as_spark_reads(kind: pa.DataType) -> pa.DataType:
-    """The type of a Parquet column once Spark has read it."""
+def as_spark_reads(kind: pa.DataType, zone: str | None = None) -> pa.DataType:
+    """The type of a Parquet column once Spark has read it, or the nearest that Spark has. `zone` is for INT96 times."""
     if pa.types.is_dictionary(kind):
         return as_spark_reads(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
         return as_spark_reads(kind.storage_type)
+    if pa.types.is_map(kind):
+        return pa.map_(as_spark_reads(kind.key_type, zone), as_spark_reads(kind.item_type, zone))
     if is_list(kind):
-        return pa.list_(as_spark_reads(kind.value_type))
+        return pa.list_(as_spark_reads(kind.value_type, zone))
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, as_spark_reads(field.type)) for field in kind])
+        return pa.struct([(field.name, as_spark_reads(field.type, zone)) for field in kind] or [("empty", pa.string())])
     if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", "UTC" if kind.tz else None)
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        return pa.string()
-    if pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        return pa.timestamp("us", "UTC" if kind.tz else zone)
+    if pa.types.is_decimal(kind):
+        return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.string()
+    if pa.types.is_fixed_size_binary(kind):
         return pa.binary()
-    return pa.int64() if pa.types.is_duration(kind) else _SIGNED.get(kind, kind)
+    return (
+        pa.string() if pa.types.is_time(kind) else pa.int64() if pa.types.is_duration(kind) else _PLAIN.get(kind, kind)
+    )
+
+
+def spark_can_read(kind: pa.DataType, nested: bool = False) -> bool:
+    """Whether Spark's Parquet reader takes a column of this type in every supported version."""
+    if pa.types.is_nested(kind):
+        return all(spark_can_read(kind.field(n).type, True) for n in range(kind.num_fields))
+    if nested and (pa.types.is_null(kind) or (pa.types.is_timestamp(kind) and kind.unit == "ns")):
+        return False
+    too_wide = pa.types.is_decimal(kind) and kind.precision > 38
+    return not (too_wide or pa.types.is_time(kind) or pa.types.is_float16(kind) or isinstance(kind, pa.UuidType))
+
+
+def conformed(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A column in its table's type. Only times may lose anything: their nanoseconds."""
+    if column.type == kind:
+        return column
+    if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):  # Arrow's cast garbles these.
+        return pa.array(column.to_pylist(), kind)
+    return pc.cast(column, options=pc.CastOptions(kind, allow_time_truncate=True))
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
+    return isinstance(kind, lists) and not pa.types.is_map(kind)
 
 
 def is_vector(kind: pa.DataType) -> bool:

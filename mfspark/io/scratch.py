@@ -2,7 +2,7 @@
 
 import shutil
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
 from mfspark.io import schemas
+from mfspark.io.locations import Local
 from mfspark.io.row_groups import row_groups
 from mfspark.io.session import scratch_folder, shares_disk
 from mfspark.io.table import BATCH_BYTES, Table
@@ -20,20 +21,22 @@ from mfspark.io.table import BATCH_BYTES, Table
 def table_of_rows(spark: SparkSession, rows: pa.Table) -> Table:
     """Rows that the driver holds."""
     step = max(1, BATCH_BYTES * len(rows) // max(1, rows.nbytes))
-    folder = scratch_folder()
-    table = table_of_files(spark, rows.schema, folder, [write_file(folder / "0", rows.schema, rows.to_batches(step))])
-    if not shares_disk(spark):
-        packed = [pack(rows.slice(start, step)) for start in range(0, len(rows), step)]
-        parts, schema = [(part,) for part in packed], rows.schema
-        table.pieces = [_Packed(part) for part in packed]
-        table.make_frame = lambda: unpacked_frame(spark.createDataFrame(parts, "packed binary"), schema)
-    return table
+    schema = rows.schema
+    if shares_disk(spark):
+        folder = scratch_folder()
+        return table_of_files(spark, schema, folder, [write_file(folder / "0", schema, rows.to_batches(step))])
+    packed = [pack(rows.slice(start, step)) for start in range(0, len(rows), step)]
+
+    def make_frame() -> DataFrame:
+        return unpacked_frame(spark.createDataFrame([(part,) for part in packed], "packed binary"), schema)
+
+    return Table(spark, schema, make_frame, [_Packed(part) for part in packed], rows=len(rows))
 
 
 def table_of_files(spark: SparkSession, schema: pa.Schema, folder: Path, files: Sequence[Path]) -> Table:
     """Parquet files that we wrote to a scratch folder, which the table now owns."""
     footers = {file: pq.read_metadata(file) for file in files}
-    pieces = [piece for file, footer in footers.items() for piece in row_groups(str(file), footer, schema, {})]
+    pieces = [piece for file, footer in footers.items() for piece in row_groups(Local(file), footer, schema, {})]
     uris = [f"file:{file}" for file in files]
     table = Table(spark, schema, lambda: spark.read.schema(schemas.to_spark(schema)).parquet(*uris), pieces, files)
     table.rows = sum(footer.num_rows for footer in footers.values())
@@ -41,13 +44,21 @@ def table_of_files(spark: SparkSession, schema: pa.Schema, folder: Path, files: 
     return table
 
 
-def write_file(stem: Path, schema: pa.Schema, batches: Any) -> Path:
-    """Write Arrow batches or tables as one Parquet file, in row groups of about BATCH_BYTES or more."""
-    path, waiting = stem.with_name(stem.name + ".parquet"), []
+def write_file(stem: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table]) -> Path:
+    """Write Arrow batches or tables as one Parquet file, whose path is the stem with .parquet."""
+    write_parquet(path := stem.with_name(stem.name + ".parquet"), schema, batches)
+    return path
+
+
+def write_parquet(sink: Path | pa.NativeFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table]) -> None:
+    """Write row groups of about BATCH_BYTES or more, with a checksum on each page."""
+    waiting = []
     # Factors neither repeat nor compress, and trying takes most of the time.
     flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
     codecs = dict.fromkeys(flat, "snappy") or "none"
-    with pq.ParquetWriter(path, schema, use_dictionary=flat, compression=codecs, write_statistics=flat) as writer:
+    with pq.ParquetWriter(
+        sink, schema, use_dictionary=flat, compression=codecs, write_statistics=flat, write_page_checksum=True
+    ) as writer:
         for batch in batches:
             waiting.append(pa.table(batch).cast(schema))
             if sum(part.nbytes for part in waiting) >= BATCH_BYTES:
@@ -55,7 +66,6 @@ def write_file(stem: Path, schema: pa.Schema, batches: Any) -> Path:
                 waiting.clear()
         if waiting:
             writer.write_table(pa.concat_tables(waiting))
-    return path
 
 
 def pack(rows: pa.Table) -> bytes:

@@ -12,8 +12,7 @@ from pyspark import SparkFiles
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from mfspark.errors import InputError
-from mfspark.progress import without_passwords
+from mfspark.errors import InputError, without_passwords
 
 SHARED_DISK = "spark.mfspark.sharedDisk"
 _SECRET_NAMES = re.compile(r"secret|password|token|credential|access.?key|account.?key|private.?key|\.sas\b", re.I)
@@ -34,7 +33,13 @@ def is_local(spark: SparkSession) -> bool:
 def shares_disk(spark: SparkSession) -> bool:
     """Whether tasks see the driver's files, so that large arrays need not pass through the JVM."""
     context: Any = spark.sparkContext
-    return is_local(spark) and context._conf.get(SHARED_DISK, "true") != "false"
+    return is_local(spark) and context._conf.get(SHARED_DISK, "true") != "false" and not encrypts_scratch(spark)
+
+
+def encrypts_scratch(spark: SparkSession) -> bool:
+    """Whether the site wants nothing on local disks in clear, so that all scratch data must go through Spark."""
+    context: Any = spark.sparkContext
+    return bool(context._conf.get("spark.io.encryption.enabled", "false").strip().lower() == "true")
 
 
 def scratch_folder() -> Path:

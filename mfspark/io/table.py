@@ -7,15 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, functions
-from pyspark.sql.types import StructType
+from pyspark.sql.types import UserDefinedType
 
 from mfspark.errors import InputError
 from mfspark.io import schemas
+from mfspark.io.functions import Compute, arrow_column
 from mfspark.io.session import require_classic, shares_disk
 
 BATCH_BYTES = 16 << 20
+_COMPUTED = "__mfspark_computed"
 
 Change = Callable[[pa.RecordBatch], Iterable[pa.RecordBatch]]
 
@@ -30,6 +33,18 @@ class Piece(Protocol):
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
 
+@dataclass(frozen=True)
+class TextOrigin:
+    """What is known about a table that was read from delimited text."""
+
+    headerless: bool
+    doubt: str
+    """Why the first three columns were not taken for the user, the item and the rating, as a sentence."""
+    decimal_commas: bool
+    place_of: Callable[[str, str], str | None]
+    """The file and line of a column's value."""
+
+
 @dataclass(eq=False)
 class Table:
     spark: SparkSession
@@ -41,8 +56,7 @@ class Table:
     """The driver's files that hold exactly these rows in this schema, and so can be copied as they are."""
     rows: int | None = None
     """Where that is known without reading them."""
-    from_text: bool = False
-    headerless: bool = False
+    text: TextOrigin | None = None
     discard: Any = None
     """Frees what backs this table, when it is collected."""
 
@@ -69,8 +83,14 @@ class Table:
             self.discard.detach()
         return self.make_frame()
 
-    def derived(self, frame: DataFrame) -> "Table":
-        return dataclasses.replace(Table.of(frame), from_text=self.from_text, headerless=self.headerless)
+    @property
+    def headerless(self) -> bool:
+        return bool(self.text and self.text.headerless)
+
+    def describe(self, name: str, value: str) -> str:
+        """A column's value for a message, with its file and line if the table is text."""
+        place = self.text and self.text.place_of(name, value)
+        return f"{value!r} ({place})" if place else repr(value)
 
     def select(self, names: Sequence[str]) -> "Table":
         schema = pa.schema([self.schema.field(name) for name in names])
@@ -78,40 +98,46 @@ class Table:
         narrowed.make_frame = lambda: self.frame.select(*map(column, names))
         return narrowed
 
-    def filter(self, wanted: Callable[[pa.RecordBatch], Any]) -> "Table":
-        """The rows for which `wanted` gives true."""
-        return self._mapped(pa.schema([]), lambda batch: [batch.filter(wanted(batch))])
+    def filter(self, needed: Sequence[str], wanted: Callable[[pa.RecordBatch], np.ndarray]) -> "Table":
+        """The rows for which `wanted` gives true, from a batch of the `needed` columns."""
 
-    def with_columns(
-        self, added: pa.Schema, compute: Callable[[pa.RecordBatch], list[pa.Array]], row_bytes: int = 8
-    ) -> "Table":
-        """Every row, with new columns of about `row_bytes` that `compute` derives from each batch."""
+        def make_frame() -> DataFrame:
+            verdict = self._computed(needed, lambda batch: [pa.array(wanted(batch))], pa.schema({"": pa.bool_()}))
+            return self.frame.where(verdict["c0"])
+
+        return self._mapped(pa.schema([]), make_frame, lambda batch: [batch.filter(wanted(batch))])
+
+    def with_columns(self, needed: Sequence[str], added: pa.Schema, compute: Compute, row_bytes: int = 8) -> "Table":
+        """Every row, with new columns of about `row_bytes` that `compute` derives from the `needed` ones."""
         if clash := [name for name in self.names if name.lower() in map(str.lower, added.names)]:
             raise InputError(f"The input already has a column {clash[0]!r}, which the output adds. Rename or drop it.")
         names, step = [*self.names, *added.names], max(1, BATCH_BYTES // row_bytes)
+
+        def make_frame() -> DataFrame:
+            # Only adding columns leaves the caller's own, such as df["rating"], valid in the result.
+            frame = self.frame.select("*", self._computed(needed, compute, added, step).alias(_COMPUTED))
+            new = [column(_COMPUTED)[f"c{n}"].alias(name) for n, name in enumerate(added.names)]
+            return frame.select("*", *new).drop(_COMPUTED)
 
         def extend(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
             for part in (batch.slice(lo, step) for lo in range(0, len(batch), step)):
                 yield pa.RecordBatch.from_arrays([*part.columns, *compute(part)], names)
 
-        return self._mapped(added, extend)
+        return self._mapped(added, make_frame, extend)
 
-    def _mapped(self, added: pa.Schema, change: Change) -> "Table":
-        names = self.names
+    def _computed(self, needed: Sequence[str], compute: Compute, added: pa.Schema, step: int = 1 << 30) -> Column:
+        given = pa.schema([self.schema.field(name) for name in dict.fromkeys(needed)])
+        wrapped = {field.name for field in self.frame.schema if isinstance(field.dataType, UserDefinedType)}
+        inputs = [functions.unwrap_udt(column(name)) if name in wrapped else column(name) for name in given.names]
+        return arrow_column(inputs, given, compute, added, step)
 
-        def make_frame() -> DataFrame:
-            schema = StructType([*self.frame.schema.fields, *schemas.to_spark(added).fields])
-            plain = self.frame.toDF(*(f"c{n}" for n in range(len(names))))  # mapInArrow can't take dots in names.
-            return plain.mapInArrow(
-                lambda batches: (new for old in batches for new in change(old.rename_columns(names))), schema
-            )
-
+    def _mapped(self, added: pa.Schema, make_frame: Callable[[], DataFrame], change: Change) -> "Table":
         # Only Spark's writer marks a struct as an ML vector.
         direct = (
-            self.pieces is not None and shares_disk(self.spark) and not any(map(pa.types.is_struct, self.schema.types))
+            self.pieces is not None and shares_disk(self.spark) and not any(map(schemas.is_vector, self.schema.types))
         )
-        pieces = [_Mapped(piece, names, change) for piece in self.pieces or ()] if direct else None
-        return Table(self.spark, pa.schema([*self.schema, *added]), make_frame, pieces)
+        pieces = [_Mapped(piece, self.names, change) for piece in self.pieces or ()] if direct else None
+        return Table(self.spark, pa.schema([*self.schema, *added]), make_frame, pieces, text=self.text)
 
 
 def column(name: str) -> Column:

@@ -1,140 +1,136 @@
-"""Delimited text files, read on the driver."""
+"""One file of delimited text, read strictly: every line becomes a row, or an error names it."""
 
+import csv
 import functools
+import io
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from glob import escape
-from typing import Any
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from mfspark.errors import InputError
-from mfspark.io import spellings
-from mfspark.io.columns import HEADERLESS, PANDAS_INDEX, could_be_id
+from mfspark.io.decoding import decoded
+from mfspark.io.headers import Line, closing_remark, find_header
 from mfspark.io.locations import Location
 from mfspark.options.jobs import Text
-from mfspark.progress import log
 
-MAX_BYTES = 4 << 30
-_WHOLE = r"^(0|-?[1-9]\d{0,17})(\.0{1,2})?$"
-
-
-def read_text(files: list[Location], dialect: Text, named: Collection[str], list_only: bool) -> tuple[pa.Table, bool]:
-    """The files' rows with typed columns, and whether they lack a header.
-
-    Columns that are `named` as ids, or could be, become numbers only where that keeps their exact values.
-    `list_only` says that a single column is expected.
-    """
-    size = sum(status.size for file in files if (status := file.status()))
-    if size > MAX_BYTES:
-        raise InputError(f"The text input is {size / 2**30:.1f} GB, over the limit of 4 GB. Convert it to Parquet.")
-    parts = [_with_header(file, _cells(file, dialect), dialect.header, named, list_only) for file in files]
-    first, headerless = parts[0]
-    for file, (part, _) in zip(files, parts, strict=True):
-        if sorted(part.column_names) != sorted(first.column_names):
-            raise InputError(f"{file} has columns {part.column_names}, but {files[0]} has {first.column_names}.")
-    rows = pa.concat_tables(part.select(first.column_names) for part, _ in parts)
-    exact = [could_be_id(name, named) for name in rows.column_names]
-    return pa.table(list(map(_typed, rows.columns, exact)), rows.column_names), headerless
+_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
+_STAND_IN = "\x1f"  # For a separator of several characters, which CSV parsers don't take.
+_SAMPLED_LINES = 200
 
 
-def _cells(file: Location, dialect: Text) -> pa.Table:
-    import duckdb  # Slow to import, and only text needs it.
+class DelimitedFile:
+    """A file of delimited text, whose separator and `header`, if it has one, are told from its first lines."""
 
-    separator: dict[str, Any] = {} if dialect.sep is None else {"sep": dialect.sep.replace("\\t", "\t")}
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            # Left to guess, DuckDB skips rows that start with # or precede a longer one, and misses a late quote.
-            read = connection.read_csv(
-                escape(file.path), header=False, all_varchar=True, null_padding=True, comment="", quotechar='"',
-                encoding=dialect.encoding, hive_partitioning=False, parallel=False, **separator,
-            )  # fmt: skip
-            return pa.table(read)
-    except (duckdb.Error, OSError, pa.ArrowException) as error:
-        cause = " ".join(str(error).split("Possible")[0].split())[:300]
-        raise InputError(
-            f"Can't read {file} as Parquet or as text ({cause}). Check --sep, --encoding and its line ends."
-        ) from None
+    def __init__(self, file: Location, dialect: Text, first_header: list[str] | None, is_list: bool) -> None:
+        self.file, self._dialect, self._quoted = file, dialect, dialect.quote != "no"
+        self._content = decoded(file, dialect.encoding)
+        self._given_separator = (dialect.sep or max("\t;,|", key=self._regularity)).replace("\\t", "\t")
+        self._separator = self._given_separator if len(self._given_separator.encode()) == 1 else _STAND_IN
+        self._content = self._plain(self._content)
+        sample = list(islice(self._lines(self._content, self._separator), _SAMPLED_LINES))
+        self.header, self._skipped, self._width = find_header(file, sample, dialect.header, first_header, is_list)
+        start = functools.reduce(lambda at, _: self._content.index(b"\n", at) + 1, range(self._skipped), 0)
+        end = len(self._content) - closing_remark(file, self._content[-4096:], self._separator, sample)
+        self._content = self._content[start:end]
 
+    def line_of(self, column: int, value: str) -> int | None:
+        """The first line that has this value in this column."""
+        lines = self._lines(self._plain(decoded(self.file, self._dialect.encoding)), self._separator)
+        found = (line.number for line in lines if line.cells[column : column + 1] == [value])
+        return next((number for number in found if number > self._skipped), None)
 
-def _with_header(
-    file: Location, cells: pa.Table, header: str, named: Collection[str], list_only: bool
-) -> tuple[pa.Table, bool]:
-    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
-    columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
-    while columns and columns[-1].null_count == len(columns[-1]):
-        columns.pop()
-    if not columns:
-        raise InputError(f"{file} is empty. Check the export that wrote it.")
-    if len(columns) == 1 and not list_only:
-        example = columns[0].drop_null()[0].as_py()[:60]
-        raise InputError(
-            f"{file} reads as one column ({example!r}). Name its separator, as in --sep '::' or --sep ' '."
+    def _plain(self, content: bytes) -> bytes:
+        """The content with a separator of one byte, and without the spaces that align columns or precede quotes."""
+        mark = self._separator.encode()
+        content, ends = content.replace(self._given_separator.encode(), mark), re.escape(mark) + rb"\n"
+        signs = (b"  ", b" \n", b"\n ") if mark == b" " else (mark + b' "', b'" ' + mark)
+        padding = rb"(?<![^ \n]) +| +(?=\n)" if mark == b" " else rb'(?<![^%s]) +(?=")| +(?=[%s])' % (ends, ends)
+        padded = any(sign in content for sign in signs)
+        return re.sub(rb"(%s)|%s" % (_QUOTED, padding), rb"\1", content) if padded else content
+
+    def _lines(self, content: bytes, separator: str) -> Iterator[Line]:
+        """The rows that are not empty, read slowly: for the first few, and to place an error."""
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+        rows = csv.reader(text, delimiter=separator, quoting=csv.QUOTE_MINIMAL if self._quoted else csv.QUOTE_NONE)
+        with suppress(csv.Error):  # A huge cell, as a wrong separator or an open quote makes.
+            for row in rows:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield Line(rows.line_num, cells)
+
+    def _regularity(self, separator: str) -> tuple[float, bool, int]:
+        """How well a separator cuts the first lines into rows of one width. Commas may be decimal ones."""
+        widths = Counter(len(line.cells) for line in islice(self._lines(self._content, separator), _SAMPLED_LINES))
+        width = max(widths, key=lambda width: (widths[width] * (width > 1), width), default=1)
+        return widths[width] * (width > 1) / (widths.total() or 1), separator in "\t;", width
+
+    def _refusal(self, offset: int, fault: str) -> InputError:
+        line = self._skipped + 1 + self._content.count(b"\n", 0, offset)
+        return InputError(f"{self.file}, line {line:,}, {fault}")
+
+    def _settle_quotes(self) -> None:
+        """Quotes enclose cells, with "" or \\" for a quote inside, or they enclose none and are plain text."""
+        ends = re.escape(self._separator.encode()) + rb"\n"
+        well_formed = re.compile(rb'(?:(?:%s|[^"%s][^%s]*+|)[%s])*+' % (_QUOTED, ends, ends, ends)).match
+        if (reached := well_formed(self._content).end()) == len(self._content):  # type: ignore[union-attr]
+            return
+        doubled = re.sub(rb'(\\\\)|\\(")', rb"\1\2\2", self._content)
+        if (further := well_formed(doubled).end()) == len(doubled):  # type: ignore[union-attr]
+            self._content = doubled
+        elif self._dialect.quote == "auto" and not re.search(rb'(?<![^%s])"[^"\n]*"[%s]' % (ends, ends), self._content):
+            self._quoted = False
+        else:
+            fault = "has a quote that doesn't enclose a cell. Mend it, or give --quote no if quotes are plain text."
+            raise self._refusal(max(reached, further), fault)
+
+    def take_cells(self) -> pa.Table:
+        """All rows as trimmed text, with nulls for empty cells. The content is let go, so this works once."""
+        names, ragged = [f"column{n}" for n in range(self._width)], []
+        if self._quoted and b'"' in self._content:
+            self._settle_quotes()
+
+        def judge(row: pyarrow.csv.InvalidRow) -> str:
+            ragged.extend([row] if row.text.replace(self._separator, "").strip() else [])
+            return "error" if ragged else "skip"
+
+        reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=16 << 20)
+        quote = '"' if self._quoted else False
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._separator, quote_char=quote, newlines_in_values=True, invalid_row_handler=judge
         )
-    written = functools.reduce(pc.or_, (column.is_valid() for column in columns))
-    cells = pa.table(columns, [f"column{n}" for n in range(len(columns))]).filter(written)
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
+        try:
+            cells = pyarrow.csv.read_csv(pa.py_buffer(self._content or b"\n"), reading, parsing, as_text).columns
+        except pa.ArrowInvalid as error:
+            if not ragged:
+                raise InputError(f"Can't read {self.file} as text ({error}). Check --sep and --quote.") from None
+            offset = (b"\n" + self._content).find(f"\n{ragged[0].text}\n".encode())
+            fault = f"has {ragged[0].actual_columns} cell(s) where {self._width} are expected. Give every row as many"
+            raise self._refusal(offset, f"{fault}, quote cells that hold the separator, or check --sep.") from None
+        if self._dialect.quote == "auto" and self._quoted and b'"' in self._content:
+            self._refuse_swallowed_rows(cells)
+        if self._separator != self._given_separator and b'"' in self._content:
+            cells = [pc.replace_substring(column, _STAND_IN, self._given_separator) for column in cells]
+        del self._content
+        cells = [pc.if_else(pc.equal(text, ""), None, text) for text in map(pc.utf8_trim_whitespace, cells)]
+        return pa.table(cells, names).filter(functools.reduce(pc.or_, (column.is_valid() for column in cells)))
 
-    titles = int(cells.columns[-1][:20].is_valid().to_numpy().argmax())
-    if titles and _is_header(cells.slice(titles)):
-        log.info("Skipped %d title line(s) above the header of %s", titles, file)
-        cells = cells.slice(titles)
-    cells = _without_footer(file, cells)
-    # In a bare list of text ids, nothing but its name tells a header from the first id.
-    top = cells.column(0)[0].as_py()
-    bare = len(columns) == 1 and not could_be_id(top, named) and not _has_numbers_below(cells.column(0))
-    if header == "no" or (header == "auto" and (bare or not _is_header(cells))):
-        return cells.rename_columns([*HEADERLESS, *cells.column_names[len(HEADERLESS) :]][: len(columns)]), True
-    names = [column[0].as_py() for column in cells.columns]
-    if names[-1] is None:
-        raise InputError(f"Some rows of {file} have more cells than its header. Quote cells that hold the separator.")
-    names = [name or (f"column{n}" if n else PANDAS_INDEX) for n, name in enumerate(names)]
-    if len({name.lower() for name in names}) < len(names):
-        raise InputError(f"The header of {file} repeats a name: {', '.join(names)}. Rename one, or give --header no.")
-    filled = [n for n, column in enumerate(cells.columns) if column.null_count < len(column)]
-    return cells.slice(1).rename_columns(names).select(filled), False
-
-
-def _without_footer(file: Location, cells: pa.Table) -> pa.Table:
-    first, *rest = (column[-1].as_py() for column in cells.columns)
-    if rest and re.fullmatch(r"(grand )?totals?:?", first or "", re.IGNORECASE) and any(rest):
-        raise InputError(f"{file} ends with a {first!r} row, which would be taken for data. Remove it.")
-    above = spellings.filled(cells.column(0)[-100:-1].combine_chunks()[1:])
-    if (
-        rest
-        and not any(rest)
-        and spellings.all_match(above, spellings.NUMBER)
-        and not re.match(spellings.NUMBER, first)
-    ):
-        log.info("Skipped the line %r at the end of %s", first[:60], file)
-        return cells.slice(0, len(cells) - 1)
-    return cells
-
-
-def _is_header(cells: pa.Table) -> bool:
-    """Whether the first row holds no number, or a word on top of a column of numbers."""
-    tops = [spellings.filled(column[:1].combine_chunks()) for column in cells.columns]
-    words = [not spellings.all_match(top, spellings.NUMBER) for top in tops]
-    if all(word or not top[0].is_valid for word, top in zip(words, tops, strict=True)):
-        return True
-    return any(word and _has_numbers_below(column) for word, column in zip(words, cells.columns, strict=True))
-
-
-def _has_numbers_below(column: pa.ChunkedArray) -> bool:
-    below = spellings.filled(column[1:1000].combine_chunks())
-    return spellings.all_match(below, spellings.NUMBER) and below.null_count < len(below)
-
-
-def _typed(column: pa.ChunkedArray, exact: bool) -> pa.ChunkedArray:
-    distinct = column.unique()
-    text = spellings.filled(distinct)
-    typed = None
-    if spellings.all_match(text, _WHOLE):
-        typed = pc.replace_substring_regex(text, r"\.0+$", "").cast(pa.int64())
-    elif not exact and not pc.any(pc.match_substring_regex(text, r"^0\d+$|^\d{16,}$")).as_py():
-        for parse in spellings.parse_numbers, spellings.parse_times:
-            with suppress(InputError):  # It stays text, and a job that needs it as more says why it isn't.
-                typed = parse(text, "") if typed is None else typed
-    return column.cast(pa.string()) if typed is None else typed.take(pc.index_in(column, distinct))
+    def _refuse_swallowed_rows(self, cells: list[pa.ChunkedArray]) -> None:
+        """Two stray quotes make one valid cell of the rows between them. A real cell's lines seldom look like rows."""
+        for n, column in enumerate(cells):
+            long = column.filter(pc.match_substring(column, "\n"))[:100_000].to_pylist()
+            lines = (
+                (self._separator * n + cell + self._separator * (self._width - 1 - n)).split("\n") for cell in long
+            )
+            alike = [
+                all(line.count(self._separator) == self._width - 1 for line in own if line.strip()) for own in lines
+            ]
+            if sum(alike) > len(long) / 10:
+                offset = self._content.find(long[alike.index(True)].replace('"', '""').encode())
+                fault = "starts either one quoted cell of several lines, or several rows with stray quotes."
+                raise self._refusal(offset, f"{fault} Give --quote yes for the first, or --quote no.")

@@ -85,9 +85,9 @@ def rows_by_label(rows: Compressed, column_labels: np.ndarray, labels: int) -> n
     return bits
 
 
-def merge_repeats(rows: Compressed, average: bool) -> Compressed:
+def merge_repeats(rows: Compressed, average: bool, skips_gaps: bool = False) -> Compressed:
     """Sum or average the cells that share a place, in place. Columns must ascend within each row."""
-    size = _merge(rows.starts, rows.columns, rows.values, average)
+    size = _merge(rows.starts, rows.columns, rows.values, average, skips_gaps)
     return Compressed(rows.starts, rows.columns[:size], rows.values[:size])
 
 
@@ -123,15 +123,16 @@ def _mark(starts: np.ndarray, columns: np.ndarray, column_labels: np.ndarray, bi
 
 
 @kernel
-def _merge(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, average: bool) -> int:
+def _merge(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, average: bool, skips_gaps: bool) -> int:
     size = j = 0
     for u in range(1, len(starts)):
         while j < starts[u]:
-            first, summed = j, 0.0
+            first, summed, count = j, 0.0, 0
             while j < starts[u] and columns[j] == columns[first]:
-                summed += values[j]
+                if not skips_gaps or abs(values[j]) < np.inf:
+                    summed, count = summed + values[j], count + 1
                 j += 1
-            columns[size], values[size] = columns[first], summed / (j - first) if average else summed
+            columns[size], values[size] = columns[first], summed / (count if average or not count else 1)
             size += 1
         starts[u] = size
     return size

@@ -131,9 +131,10 @@ class ALSModel(Model, _ModelParams, FittedStage):
         def pick(scores: Scores) -> list[np.ndarray]:
             return [np.where(scores.cold & (strategy != "estimate"), np.nan, scores.predicted).astype(np.float32)]
 
-        added, names = pa.schema([pa.field(name, pa.float32(), nullable=False)]), self._id_columns()
+        added, names = pa.schema({name: pa.float32()}), self._id_columns()
         scored = with_scores(self.model.factorization, Table.of(dataset), Pairs(*names), "auto", added, pick)
-        frame = scored.frame.where(~functions.isnan(column(name))) if strategy == "drop" else scored.frame
+        frame = scored.frame.withColumn(name, functions.coalesce(column(name), functions.lit(np.nan).cast("float")))
+        frame = frame.where(~functions.isnan(column(name))) if strategy == "drop" else frame
         if dataset.sparkSession.version.startswith("3."):  # Only Spark 4's MLlib narrows the input's own ids.
             return frame
         for role, own in enumerate(names):

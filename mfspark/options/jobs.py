@@ -4,18 +4,28 @@ from dataclasses import dataclass
 
 from mfspark.options.base import Options, one_of, option, switch, text
 
-TABLE = "Parquet, local delimited text, or table:NAME"
+TABLE = "Parquet, ORC, JSON lines, delimited text, or table:NAME"
+
+
+def _encoding(given: object) -> str:
+    try:
+        "".encode(str(given))
+    except LookupError:
+        raise ValueError("an encoding such as utf-8, utf-16, latin-1 or cp1252") from None
+    return str(given)
 
 
 @dataclass(frozen=True)
 class Text(Options):
-    """How delimited text is read."""
+    """How files are read."""
 
+    format: str | None = option(
+        None, one_of("parquet", "csv", "json", "orc"), "of the inputs; by their endings", "parquet|csv|json|orc"
+    )
     sep: str | None = option(None, text, "the separator of text files, where it can't be told", "SEP")
     header: str = option("auto", one_of("auto", "yes", "no"), "whether text files have a header", "auto|yes|no")
-    encoding: str = option(
-        "utf-8", one_of("utf-8", "utf-16", "latin-1"), "the encoding of text files", "utf-8|utf-16|latin-1"
-    )
+    quote: str = option("auto", one_of("auto", "yes", "no"), "whether quotes enclose cells of text", "auto|yes|no")
+    encoding: str = option("utf-8", _encoding, "the encoding of text files, such as latin-1 or utf-16", "NAME")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mfspark.errors import InputError
 from mfspark.options.base import Options, number, one_of, option, seed, strength, switch, text, whole
-from mfspark.options.tables import Pairs
+from mfspark.options.tables import TIME_FORMAT, Pairs, time_format
 
 MAX_RANK = 1024
 MAX_TOP = 100_000
@@ -102,6 +102,7 @@ class Split(Pairs):
         0.2, number("a number between 0 and 1", lambda value: 0 < value < 1), "the share of rows to test on", "X"
     )
     time_col: str | None = option(None, text, "test on the latest rows, in place of random pairs", "NAME")
+    time_format: str | None = option(None, time_format, TIME_FORMAT, "FORMAT")
     seed: int = option(0, seed, "picks the random pairs", "N")
 
 

@@ -30,6 +30,16 @@ def _duration(given: Any) -> str:
     return str(given)
 
 
+TIME_FORMAT = "the spelling of times that could be read in two ways, such as %d/%m/%Y, or the unit of numbers"
+
+
+def time_format(given: Any) -> str:
+    units = "seconds", "milliseconds", "microseconds", "days", "spreadsheet"
+    if given not in units and "%" not in str(given):
+        raise ValueError(f"a spelling such as %d/%m/%Y, or one of {', '.join(units)}")
+    return str(given)
+
+
 def _instant(given: Any) -> str:
     try:
         dt.datetime.fromisoformat(str(given))
@@ -64,11 +74,13 @@ class Reading(Pairs):
     event_col: str | None = option(None, text, "a column of event types, in place of ratings", "NAME")
     event_weights: dict[str, float] | None = option(None, _weights, "the weight of each event type", "view=1,buy=5")
     time_col: str | None = option(None, text, "the column of event times", "NAME")
+    time_format: str | None = option(None, time_format, TIME_FORMAT, "FORMAT")
     window: str | None = option(None, _duration, "keep only this much time, ending at --as-of", "90d")
     as_of: str | None = option(None, _instant, "drop later events; the newest event by default", "DATE")
 
     def check(self) -> None:
         needs = {"event_col": "event_weights", "event_weights": "event_col", "window": "time_col", "as_of": "time_col"}
+        needs["time_format"] = "time_col"
         for name, needed in needs.items():
             if getattr(self, name) and not getattr(self, needed):
                 raise InputError(f"{flag_name(name)} needs {flag_name(needed)} as well.")

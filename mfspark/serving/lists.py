@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from mfspark.als.factorization import Coding
 from mfspark.blocks.cells import Block
-from mfspark.io.arrays import to_matrix, whole
+from mfspark.io.arrays import factor_matrix, whole
 from mfspark.io.ids import Ids
 from mfspark.kernels.selection import NOTHING
 from mfspark.kernels.sparse import Compressed, starts_of
@@ -34,6 +34,8 @@ class Rules:
     typical_user: np.ndarray
     model_users: int
     history_has_values: bool
+    lists_everyone_by_score: bool
+    """As MLlib does, also for users whose scores are all 0."""
 
 
 class Listed(NamedTuple):
@@ -43,7 +45,7 @@ class Listed(NamedTuple):
     sources: np.ndarray
     found: Found
     histories: Compressed
-    """Each user's ratings of items that the model knows."""
+    """Each user's items that the model knows, with NaN for those that have no rating."""
 
 
 @dataclass
@@ -64,6 +66,12 @@ class Lister:
         self._known = self.fold_in.known(self.history.column_ids)
         self._model_ids, codes = Ids.encode(whole(self.factors["id"]))
         self._model_rows = np.append(np.argsort(codes), -1)
+        objective = self.rules.coding.objective
+        features = factor_matrix(self.factors["features"], objective.rank, self.factors["bias"])
+        if not objective.has_biases and not self.rules.lists_everyone_by_score:
+            # A user with nothing but zeros has no taste, and all their scores are 0 or rounding.
+            blank = ~features.any(1) | (self.factors["count"].fill_null(1).to_numpy() == 0)
+            self._model_rows[:-1][blank[self._model_rows[:-1]]] = -1
 
     def everyone(self) -> Ids:
         return Ids.union([self._model_ids.values, self.history.ids.values], self._model_ids.values.type)[0]
@@ -77,7 +85,7 @@ class Lister:
 
     def explanations(self, listed: Listed) -> tuple[pa.Array, np.ndarray]:
         """For each listed item, its largest (item, share) pairs, and the rest of its score."""
-        found, histories = listed.found, listed.histories
+        found, histories = listed.found, _rated(listed.histories)
         personal = (listed.sources != POPULAR) & (histories.counts > 0) & self.rules.history_has_values
         rows, most = np.flatnonzero(personal[found.queries]), self.rules.options.explain
         shares, columns = self.fold_in.explain(listed.users, histories, found.queries[rows], found.ids.take(rows), most)
@@ -92,20 +100,22 @@ class Lister:
         rules, objective = self.rules, self.rules.coding.objective
         everything = self.history.ratings_of(users.values)
         histories = everything.renumbered(np.where(self._known, np.arange(len(self._known)), -1))
-        usable = (histories.sums(histories.values > 0) if objective.feedback == "implicit" else histories.counts) > 0
-        usable &= rules.history_has_values
+        rated = _rated(histories)
+        informative = {"implicit": rated.values > 0, "full": rated.values != 0}.get(objective.feedback)
+        usable = ((rated.counts if informative is None else rated.sums(informative)) > 0) & rules.history_has_values
         rows = self._model_rows[self._model_ids.find(users.values)]
         sources = np.select([usable & ((rows < 0) | rules.options.refresh), rows >= 0], [FOLD_IN, MODEL], POPULAR)
+        self.counts["unrated"] += len(histories.values) - len(rated.values)
         self.counts.update(dict(zip(SOURCES, np.bincount(sources, minlength=3).tolist(), strict=True)))
         self.counts["unknown_items"] += len(everything.values) - len(histories.values)
 
         queries, biases = np.ones((len(users), objective.rank + objective.has_biases), np.float32), np.zeros(len(users))
         stored, folded = sources == MODEL, np.flatnonzero(sources == FOLD_IN)
         own = self.factors.take(rows[stored])
-        queries[stored, : objective.rank], biases[stored] = to_matrix(own["features"], objective.rank), own["bias"]
+        queries[stored, : objective.rank], biases[stored] = factor_matrix(own["features"], objective.rank), own["bias"]
         if len(folded):
             queries[folded, : objective.rank], biases[folded] = self.fold_in.solve(
-                users.take(folded), histories.take(folded)
+                users.take(folded), rated.take(folded)
             )
 
         personal, others = np.flatnonzero(sources != POPULAR), np.flatnonzero(sources == POPULAR)
@@ -127,7 +137,7 @@ class Lister:
         objective = self.rules.coding.objective
 
         def vectors(slab: pa.Table) -> np.ndarray:
-            features = to_matrix(slab["features"], objective.rank)
+            features = factor_matrix(slab["features"], objective.rank, slab["bias"])
             return np.column_stack([features, slab["bias"].to_numpy()]) if objective.has_biases else features
 
         return self._catalogues(vectors)
@@ -136,7 +146,7 @@ class Lister:
     def _by_popularity(self) -> Callable[[], Iterator[Catalogue]]:
         def shares(slab: pa.Table) -> np.ndarray:
             if slab["count"].null_count:  # MLlib keeps no counts.
-                return to_matrix(slab["features"], len(self.rules.typical_user)) @ self.rules.typical_user[:, None]
+                return factor_matrix(slab["features"], len(self.rules.typical_user)) @ self.rules.typical_user[:, None]
             return slab["count"].to_numpy()[:, None] / self.rules.model_users
 
         return self._catalogues(shares)
@@ -147,6 +157,11 @@ class Lister:
             return Catalogue(whole(slab["id"]), vectors(slab))
 
         return remade(catalogue, self.slabs)
+
+
+def _rated(histories: Compressed) -> Compressed:
+    finite = np.isfinite(histories.values)
+    return histories if finite.all() else histories.where(finite)
 
 
 def remade(make: Callable[[pa.Table], Catalogue], slabs: list[pa.Table]) -> Callable[[], Iterator[Catalogue]]:

@@ -11,7 +11,7 @@ from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.scans import scan
 from mfspark.blocks.workspace import Workspace
 from mfspark.errors import InputError
-from mfspark.io.ids import check_id_type, common_type
+from mfspark.io.ids import UUID, check_id_type, common_type
 from mfspark.io.ratings import RatingsReader
 from mfspark.io.schemas import is_number
 from mfspark.io.table import Table
@@ -23,8 +23,18 @@ def shared_type(model: Factorization, role: int, *columns: tuple[Table, str]) ->
     kind = model.id_type(role)
     for table, name in columns:
         given = check_id_type(table.type_of(name), name)
-        if pa.types.is_string(kind) and is_number(given) and not table.from_text:
-            _refuse_lost_spelling(model.tables[role], name)
+        # The number 7 converts to "7" without a hitch, and then never meets the model's "007".
+        padded = pa.types.is_string(kind) and is_number(given) and not table.text
+        if padded and (example := _id_like(model.tables[role], r"^(0\d+|\d+\.0+)$")):
+            raise InputError(
+                f"Column {name!r} holds numbers, but the model's ids are text such as {example!r}, which no number "
+                "matches. Read the column as text."
+            )
+        if pa.types.is_binary(kind) and pa.types.is_string(given) and (example := _id_like(model.tables[role], UUID)):
+            raise InputError(
+                f"Column {name!r} holds text, whose UUIDs stand for 16 bytes, but the model's ids are bytes such as "
+                f"{example!r}. Cast the column to binary."
+            )
         kind = common_type(kind, given)
     return kind
 
@@ -39,19 +49,12 @@ def reader_for(model: Factorization, table: Table, given: Reading) -> RatingsRea
     return replace(reader, user_type=user_type, item_type=item_type)
 
 
-def _refuse_lost_spelling(factors: Table, name: str) -> None:
-    """The number 7 converts to "7" without a hitch, and then never meets the model's "007"."""
+def _id_like(factors: Table, pattern: str) -> str | bytes | None:
+    """One of a model's ids that matches the pattern, if any does."""
 
-    def padded(batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
+    def matching(batches: Iterable[pa.RecordBatch]) -> Iterator[str | bytes]:
         for batch in batches:
-            yield from (
-                batch.column(0).filter(pc.match_substring_regex(batch.column(0), r"^(0\d+|\d+\.0+)$"))[:1].to_pylist()
-            )
+            yield from batch.column(0).filter(pc.match_substring_regex(batch.column(0), pattern))[:1].to_pylist()
 
     with Workspace(factors.spark) as workspace:
-        examples = scan(workspace, factors, ["id"]).map(padded).collect_all()
-    if examples:
-        raise InputError(
-            f"Column {name!r} holds numbers, but the model's ids are text such as {examples[0]!r}, which no number "
-            "matches. Read the column as text."
-        )
+        return next(iter(scan(workspace, factors, ["id"]).map(matching).collect_all()), None)

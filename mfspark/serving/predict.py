@@ -5,16 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import functions
 
 from mfspark.als.factorization import Factorization
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.scans import fetch
 from mfspark.blocks.workspace import Workspace
 from mfspark.io import columns
-from mfspark.io.arrays import to_matrix, whole
+from mfspark.io.arrays import factor_matrix, whole
 from mfspark.io.ids import Ids, as_ids
-from mfspark.io.schemas import spark_type
 from mfspark.io.table import Table, column
 from mfspark.options.tables import Pairs
 from mfspark.serving.matching import shared_type
@@ -32,7 +30,7 @@ class Rows:
 
     @classmethod
     def of(cls, features: pa.Array, biases: pa.Array, typical: np.ndarray, positions: np.ndarray) -> "Rows":
-        matrix = np.vstack([to_matrix(features, len(typical)), typical.astype(np.float32)])
+        matrix = np.vstack([factor_matrix(features, len(typical), biases), typical.astype(np.float32)])
         return cls(matrix, np.append(biases.drop_null().to_numpy(), 0).astype(np.float64), positions)
 
 
@@ -61,13 +59,14 @@ def with_scores(
         columns.require(table, "user", pairs.user_col, model.reading.user_col),
         columns.require(table, "item", pairs.item_col, model.reading.item_col),
     )
-    joined, finders = table, []
+    joined, finders, needed = table, [], list(names)
     with Workspace(table.spark) as workspace:
         for role in USERS, ITEMS:
             kind = shared_type(model, role, (table, names[role]))
             too_large = model.bytes_of(role) > workspace.resources.broadcast_limit // 2
             if exchange == "routed" or (exchange == "auto" and too_large):
                 joined, finder = _by_join(model, role, joined, names[role], kind)
+                needed += joined.names[-2:]
             else:
                 finder = _by_lookup(workspace, model, role, names[role], kind)
             finders.append(finder)
@@ -85,8 +84,8 @@ def with_scores(
         )
         return [pa.array(values, kind) for values, kind in zip(pick(scores), added.types, strict=True)]
 
-    scored = joined.with_columns(added, score)
-    return scored if joined is table else scored.select([*table.names, *added.names])
+    scored = joined.with_columns(needed, added, score)
+    return scored if joined is table else Table.of(scored.frame.drop(*needed[2:]))
 
 
 Finder = Callable[[pa.RecordBatch], Rows]
@@ -104,15 +103,17 @@ def _by_lookup(workspace: Workspace, model: Factorization, role: int, name: str,
 def _by_join(model: Factorization, role: int, table: Table, name: str, kind: pa.DataType) -> tuple[Table, Finder]:
     id_, features, bias = (f"{_JOINED}{role}_{part}" for part in ("id", "features", "bias"))
     factors = model.tables[role].frame.select("id", "features", "bias").toDF(id_, features, bias)
-    wanted = functions.expr(f"try_cast({id_}_given AS {spark_type(kind).simpleString()})")
-    whole_doubles = pa.types.is_floating(table.type_of(name)) and pa.types.is_string(kind)  # 7.0 is "7", not "7.0".
-    given = functions.nanvl(column(name), functions.lit(None)).cast("long") if whole_doubles else column(name)
-    frame = table.frame.withColumn(f"{id_}_given", given).join(factors, wanted == column(id_), "left")
+
+    def convert(batch: pa.RecordBatch) -> list[pa.Array]:
+        return [as_ids(batch.column(name), kind, name)]
+
+    converted = table.type_of(name) != kind
+    keyed = table.with_columns([name], pa.schema({f"{id_}_given": kind}), convert) if converted else table
+    frame = keyed.frame.join(factors, column(f"{id_}_given" if converted else name) == column(id_), "left")
     typical = model.typical[role]
 
     def find(batch: pa.RecordBatch) -> Rows:
-        as_ids(batch.column(name), kind, name)  # Refuses what the join's cast let pass.
         known = batch.column(features).is_valid().to_numpy(zero_copy_only=False)
         return Rows.of(batch.column(features), batch.column(bias), typical, np.where(known, np.cumsum(known) - 1, -1))
 
-    return table.derived(frame.drop(id_, f"{id_}_given")), find
+    return Table.of(frame.drop(id_, f"{id_}_given")), find

@@ -1,12 +1,13 @@
 """Top-N lists for a whole audience."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mfspark.als.factorization import Factorization
 from mfspark.blocks.cells import Block, ScannedRatings, scan_ratings
@@ -14,7 +15,7 @@ from mfspark.blocks.delivery import Placement
 from mfspark.blocks.grid import ITEMS, USERS
 from mfspark.blocks.plan import Size, plan_serving
 from mfspark.blocks.results import to_table
-from mfspark.blocks.scans import fetch
+from mfspark.blocks.scans import fetch, scan
 from mfspark.blocks.shards import Shards
 from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
@@ -25,6 +26,7 @@ from mfspark.io.table import Table
 from mfspark.kernels.sparse import starts_of
 from mfspark.options.recommendation import Recommend
 from mfspark.options.tables import Reading, Spread
+from mfspark.progress import log
 from mfspark.serving.lists import POPULAR, SOURCES, Lister, Rules
 from mfspark.serving.matching import reader_for, shared_type
 
@@ -80,7 +82,11 @@ def recommend(model: Factorization, request: Request) -> tuple[Table, dict[str, 
     }
     report |= {"recommendations": counts["rows"], "users_without_id": counts["missing_ids"]}
     if desk.history:
-        report["history"] = {**desk.history.tally.rows, "unknown_items": counts["unknown_items"]}
+        report["history"] = {
+            **desk.history.tally.rows,
+            "unknown_items": counts["unknown_items"],
+            "unrated": counts["unrated"],
+        }
     return table, report
 
 
@@ -103,23 +109,24 @@ def open_desk(
     item_type = shared_type(model, ITEMS, *item_columns, *([stock] if stock else []))
     scanned = None
     if history is not None and reader:
-        reader = replace(reader, user_type=user_type, item_type=item_type)
+        reader = replace(reader, user_type=user_type, item_type=item_type, keeps_gaps=True)  # Unrated is seen too.
         scanned = scan_ratings(workspace, history, reader)
     named = [table.rows for table, _ in user_columns if table is not history]
     ratings = (scanned.tally.values.size if scanned else 0) + sum(rows or 0 for rows in named)
     users = max(model.sizes[USERS], scanned.tally.users.estimate if scanned else 0)
     size = Size(ratings, users, model.sizes[ITEMS], objective.width)
+    size = replace(size, id_bytes=Size.of(scanned.tally, 1).id_bytes) if scanned else size
     plan = plan_serving(size, request.options.top, workspace.resources, request.spread, None not in named)
     placement = Placement(workspace, plan.blocks, plan.on_driver)
     if scanned is None:
         histories = placement.share(Block.empty(user_type, item_type))
     else:
-        histories = scanned.user_blocks(plan.blocks, objective.repeats)
+        histories = scanned.user_blocks(plan.blocks, objective.repeats, skips_gaps=True)
         histories = placement.keep(histories) if plan.on_driver else histories
     has_values = reader is not None and (reader.has_values or objective.feedback != "explicit")
-    rules = Rules(model.coding, request.options, model.typical[USERS], model.sizes[USERS], has_values)
-    candidates = None if stock is None else _candidates(workspace, *stock, item_type)
-    listers = placement.by_id(model.tables[USERS], ["id", "features", "bias"], user_type).map(
+    rules = Rules(model.coding, request.options, model.typical[USERS], model.sizes[USERS], has_values, request.nested)
+    candidates = None if stock is None else _candidates(workspace, model, *stock, item_type)
+    listers = placement.by_id(model.tables[USERS], ["id", "features", "bias", "count"], user_type).map(
         lambda *parts: Lister(rules, *parts),
         histories,
         placement.to_all(model.tables[ITEMS], plan.routed_items),
@@ -136,10 +143,27 @@ def _id_column(model: Factorization, role: int, table: Table, reading: Reading) 
     return columns.find(table, name, None, trained) or columns.find(table, "id") or columns.require(table, name, given)
 
 
-def _candidates(workspace: Workspace, table: Table, name: str, kind: pa.DataType) -> pa.Array:
+def _candidates(workspace: Workspace, model: Factorization, table: Table, name: str, kind: pa.DataType) -> pa.Array:
+    """The ids that --items allows."""
+    users = [other for other in table.names if other == model.column_name(USERS) or columns.is_usual(other, "user")]
+    if users := [other for other in users if other != name]:
+        raise InputError(
+            f"--items has the user column {users[0]!r}, but its items would be allowed for every user alike. "
+            "Drop that column if that is what you mean."
+        )
     ids = as_ids(whole(fetch(workspace, table, [name]).column(0)), kind, name).drop_null().unique()
-    if not ids:
-        raise InputError("--items names no item, so every list would be empty. Check that table.")
+
+    def count_known(batches: Iterable[pa.RecordBatch]) -> int:
+        return sum(pc.is_in(batch.column(0).cast(kind), ids).true_count for batch in batches)
+
+    known = sum(scan(workspace, model.tables[ITEMS], ["id"]).map(count_known).collect())
+    if not known:
+        example = f", such as {ids[0].as_py()!r}" if ids else ""
+        raise InputError(
+            f"--items names no item of the model{example}, so every list would be empty. Check that table."
+        )
+    if known < len(ids):
+        log.info("The model lacks %s of the %s --items", f"{len(ids) - known:,}", f"{len(ids):,}")
     return ids
 
 

@@ -13,7 +13,7 @@ from mfspark.blocks.plan import Size, plan_serving
 from mfspark.blocks.results import to_table
 from mfspark.blocks.workspace import Workspace, restarting
 from mfspark.errors import InputError
-from mfspark.io.arrays import to_matrix, whole
+from mfspark.io.arrays import factor_matrix, whole
 from mfspark.io.table import Table
 from mfspark.options.recommendation import Similar
 from mfspark.options.tables import Spread
@@ -62,7 +62,7 @@ def similar(model: Factorization, options: Similar, spread: Spread) -> tuple[Tab
 
 def _directions(rows: pa.Table, rank: int) -> tuple[pa.Array, np.ndarray]:
     """The rows that have a direction, at unit length."""
-    features = to_matrix(rows["features"], rank).astype(np.float64)
+    features = factor_matrix(rows["features"], rank).astype(np.float64)
     norms = np.linalg.norm(features, axis=1)
     return whole(rows["id"]).filter(norms > 0), (features[norms > 0] / norms[norms > 0, None]).astype(np.float32)
 

@@ -12,13 +12,18 @@ from mfspark.io.locations.base import Location
 from mfspark.io.locations.hadoop import Hadoop
 from mfspark.io.locations.local import Local
 
-__all__ = ["Hadoop", "Local", "Location", "locate"]
+__all__ = ["CATALOG", "Hadoop", "Local", "Location", "locate"]
+
+CATALOG = "table:"
+"""What starts the name of a table in the session's catalog."""
 
 
 def locate(spark: SparkSession, path: str | os.PathLike[str]) -> Location:
     """The place that Spark would take this path for."""
     session: Any = spark
     name = os.path.expanduser(os.fspath(path))
+    if name.startswith(CATALOG):
+        raise InputError(f"{name} names a table of the catalog, and only inputs can be those. Give a path.")
     if not name.partition("/")[0].endswith(":"):
         if session._jsc.hadoopConfiguration().get("fs.defaultFS", "file:").startswith("file:"):
             return Local(os.path.realpath(name))

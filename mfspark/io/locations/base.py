@@ -106,6 +106,10 @@ class Location(ABC):
         """Create a file only if it is absent. Of several racers, one gets True."""
 
     @abstractmethod
+    def make_like(self, other: Self) -> None:
+        """Create this folder with the other's permissions and group, as far as the file system has them."""
+
+    @abstractmethod
     def copy_from(self, file: Path) -> None: ...
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -82,6 +83,13 @@ class Hadoop(Location):
             return bool(self._system.rename(temporary._java, self._java))
         finally:
             temporary.delete()
+
+    def make_like(self, other: Self) -> None:
+        status = other._ask("getFileStatus")
+        self._system.mkdirs(self._java, status.getPermission())
+        with suppress(Py4JJavaError):  # Object stores have neither, and only a member may choose a group.
+            self._system.setPermission(self._java, status.getPermission())
+            self._system.setOwner(self._java, None, status.getGroup())
 
     def copy_from(self, file: Path) -> None:
         self._system.copyFromLocalFile(self._jvm.org.apache.hadoop.fs.Path(Local(file).uri), self._java)

@@ -58,6 +58,8 @@ class Local(Location):
         temporary = self._temporary()
         try:
             with open(temporary.path, "wb") as file:
+                with suppress(FileNotFoundError):
+                    _copy_access(self.path, temporary.path)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -75,6 +77,10 @@ class Local(Location):
             return True
         return False
 
+    def make_like(self, other: Self) -> None:
+        os.mkdir(self.path, 0o700)
+        _copy_access(other.path, self.path)
+
     def copy_from(self, file: Path) -> None:
         os.makedirs(self.parent.path, exist_ok=True)
         shutil.copyfile(file, self.path)
@@ -87,6 +93,15 @@ class Local(Location):
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             (shutil.rmtree if self.is_folder() else os.remove)(self.path)
+
+
+def _copy_access(source: str, target: str) -> None:
+    """Give the target the source's group, mode and access control lists."""
+    with suppress(PermissionError):  # Only a member may choose a group, and some mounts have no modes.
+        os.chown(target, -1, os.stat(source).st_gid)
+    with suppress(PermissionError):
+        shutil.copystat(source, target)
+        os.utime(target)
 
 
 def _expand(pattern: str) -> list[str]:
