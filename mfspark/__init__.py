@@ -1,13 +1,13 @@
 """Matrix factorization as PySpark jobs: ALS, PCA and SVD."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mfspark.errors import InputError, RejectedError
 
 if TYPE_CHECKING:
+    from mfspark.api.als import fit_als, split, tune
     from mfspark.api.decomposition import Decomposition, fit_pca, fit_svd, gram
-    from mfspark.api.fitting import fit_als, split, tune
     from mfspark.api.loading import load
     from mfspark.api.mllib import from_mllib, save_mllib
     from mfspark.api.recommender import Recommender
@@ -41,7 +41,7 @@ __all__ = [
 # Imported on first use, so that --help is instant and a task loads only what it runs.
 _HOMES = {
     "api.decomposition": ("Decomposition", "fit_pca", "fit_svd", "gram"),
-    "api.fitting": ("fit_als", "split", "tune"),
+    "api.als": ("fit_als", "split", "tune"),
     "api.loading": ("load",),
     "api.mllib": ("from_mllib", "save_mllib"),
     "api.recommender": ("Recommender",),
@@ -52,8 +52,16 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def _imported(name: str) -> object:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"mfspark.{module}"), name)
     raise AttributeError(f"module 'mfspark' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # Type checkers see the imports above, and so reject a misspelt name.
+    __getattr__ = _imported

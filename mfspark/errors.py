@@ -1,7 +1,8 @@
 """The errors that callers can act on."""
 
 import re
-from typing import Any
+
+from mfspark.json_types import Json
 
 # Azure and Oracle put a container's name where other URLs have a user's.
 _USER = re.compile(r"(?<!wasb)(?<!wasbs)(?<!abfs)(?<!abfss)(?<!oci)(://)[^/\s]+@")
@@ -25,6 +26,6 @@ class InputError(ValueError):
 class RejectedError(RuntimeError):
     """A retrained model failed a gate and was not published; the command exits 3."""
 
-    def __init__(self, message: str, report: dict[str, Any]) -> None:
+    def __init__(self, message: str, report: Json) -> None:
         super().__init__(message)
         self.report = report

@@ -4,6 +4,8 @@ import logging
 import sys
 import time
 
+from tqdm import tqdm
+
 from mfspark.errors import without_passwords
 
 log = logging.getLogger("mfspark")
@@ -16,32 +18,29 @@ def _mask(record: logging.LogRecord) -> bool:
 
 log.addFilter(_mask)
 
-_BAR_WIDTH = 24
-
 
 class Progress:
-    """Counts steps towards a known most. The run may end sooner, so the time left is an upper bound."""
+    """Counts steps towards a known most, within a `with`. The run may end sooner, so the time left is a bound."""
 
     def __init__(self, step_name: str, most: int) -> None:
-        self._name, self._most, self._done = step_name, most, 0
-        self._clock, self._seconds = time.perf_counter(), list[float]()
-        self._bar = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+        self._name, self._most, self._clock, self._seconds = step_name, most, time.perf_counter(), list[float]()
+        self._bar = tqdm(desc=step_name, total=most) if sys.stderr.isatty() and log.isEnabledFor(logging.INFO) else None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
     def step(self, detail: str) -> float:
         """Note one finished step, and return the seconds that it took."""
-        now = time.perf_counter()
-        self._seconds.append(now - self._clock)
-        self._clock, self._done = now, self._done + 1
-        left = min(self._seconds[-3:]) * (self._most - self._done)
-        line = f"{self._name} {self._done}/{self._most}  {detail}  {self._seconds[-1]:.2f} s  at most {left:.0f} s left"
-        if self._bar:
-            filled = _BAR_WIDTH * self._done // self._most
-            sys.stderr.write(f"\r\033[K[{'#' * filled:-<{_BAR_WIDTH}}] {line}")
-            sys.stderr.flush()
+        self._seconds.append(seconds := time.perf_counter() - self._clock)
+        self._clock, done = self._clock + seconds, len(self._seconds)
+        if self._bar is None:
+            left = min(self._seconds[-3:]) * (self._most - done)
+            log.info("%s %d/%d  %s  %.2f s  at most %.0f s left", self._name, done, self._most, detail, seconds, left)
         else:
-            log.info(line)
-        return self._seconds[-1]
-
-    def close(self) -> None:
-        if self._bar and self._done:
-            sys.stderr.write("\n")
+            self._bar.set_postfix_str(detail, refresh=False)
+            self._bar.update()
+        return seconds

@@ -6,9 +6,19 @@ import pytest
 from pyspark.sql import SparkSession
 
 import mfspark
+from mfspark.engines.workers import DEDICATED
 from mfspark.io.session import SHARED_DISK
 
 SHARED_DATA = Path(os.environ.get("MFSPARK_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-spark", action="store_true", help="run only the quick tests, which need no Spark session")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--no-spark"):
+        items[:] = [item for item in items if "spark" not in item.fixturenames and not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +44,7 @@ def spark(tmp_path_factory, mount):
         "spark.driver.maxResultSize": "16m",
         "spark.hadoop.fs.viewfs.mounttable.tests.link./data": mount.as_uri(),
         "spark.hadoop.fs.example.secret.key": "hunter2-hunter2",
+        f"spark.executorEnv.{DEDICATED}": "1",
         "spark.python.unix.domain.socket.enabled": "true",
     }
     # scripts/storage-test points the store's tests at an S3 server through these.

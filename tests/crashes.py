@@ -3,7 +3,8 @@
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from mfspark.io.locations import Hadoop, Local
+from mfspark.storage.locations import Local
+from mfspark.storage.locations.hadoop import Hadoop
 
 
 class Crash(BaseException):

@@ -6,67 +6,71 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from mfspark.als.factorization import Coding, Factorization
-from mfspark.als.objective import Objective
-from mfspark.als.settle import penalties
+from mfspark.als.factorization import Factorization
+from mfspark.api.public import errors_name_keywords, public
 from mfspark.api.recommender import Recommender
 from mfspark.api.vectors import vector_length, vectors
-from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.results import to_table, write_table
-from mfspark.blocks.scans import scan
-from mfspark.blocks.workspace import Workspace
+from mfspark.data.arrays import to_matrix
+from mfspark.data.block import ITEMS, USERS
+from mfspark.data.ids import as_ids
+from mfspark.engines.registry import open_engine
+from mfspark.engines.writing import write_table
 from mfspark.errors import InputError
-from mfspark.io.arrays import to_matrix
-from mfspark.io.ids import as_ids
 from mfspark.io.listing import data_files
-from mfspark.io.locations import Location, locate
-from mfspark.io.models import is_mllib
-from mfspark.io.outputs import replacing
 from mfspark.io.parquet import open_parquet
 from mfspark.io.table import Table
-from mfspark.options.base import refuse_unknown
-from mfspark.options.recommendation import Als, MllibLoss
+from mfspark.json_types import Json
+from mfspark.objective.codec import FactorCodec
+from mfspark.objective.losses import loss_class
+from mfspark.objective.objective import Objective
+from mfspark.options.als import Als, MllibLoss
 from mfspark.options.tables import Reading
+from mfspark.scoring.metadata import AlsMetadata
+from mfspark.storage.locations import Location
+from mfspark.storage.locations.hadoop import locate
+from mfspark.storage.models import is_mllib
+from mfspark.storage.outputs import replacing
 
 _MLLIB_CLASS = "org.apache.spark.ml.recommendation.ALSModel"
 _MLLIB_FOLDERS = ("userFactors", "itemFactors")
 
 
-def from_mllib(spark: SparkSession, path: str | os.PathLike[str], **options: Any) -> Recommender:
-    """Open a saved MLlib ALSModel.
+class _ImportArguments(MllibLoss):
+    spark: SparkSession = dataclasses.field(kw_only=False)
+    path: str | os.PathLike[str] = dataclasses.field(kw_only=False)
 
-    MLlib doesn't save its loss, which fold-in needs: give the `feedback`, `reg`, `alpha` and `nonnegative` that it
-    was trained with, if they were not MLlib's defaults.
-    """
-    place = locate(spark, path)
+
+@public(_ImportArguments)
+def from_mllib(given: _ImportArguments) -> Recommender:
+    """Open a saved MLlib ALSModel. MLlib doesn't save its loss, which fold-in needs, so the options describe that."""
+    place = locate(given.spark, given.path)
     saved = _mllib_metadata(place)
-    refuse_unknown(options, MllibLoss)
-    loss = MllibLoss.pick(options)
-    settings = Als(**dataclasses.asdict(loss), rank=saved["rank"], preset="mllib")
-    objective = Objective(loss.feedback, settings.rank, penalties(settings), loss.nonnegative, True, alpha=loss.alpha)
-    coding, names = Coding(objective), saved.get("defaultParamMap", {}) | saved.get("paramMap", {})
-    with Workspace(spark) as workspace:
-        tables, sizes, means = zip(
-            *(_imported(workspace, place / name, coding) for name in _MLLIB_FOLDERS), strict=True
-        )
-    reading = Reading(names.get("userCol"), names.get("itemCol"))
-    plain = Factorization(coding, tables, sizes, means, None, reading, settings.rank)
-    return Recommender(plain, dataclasses.asdict(settings), {"users": sizes[USERS], "items": sizes[ITEMS]})
+    settings = Als.pick(vars(given) | {"rank": saved["rank"], "preset": "mllib"})
+    codec, names = (
+        FactorCodec(Objective.of(loss_class(given.feedback, mllib=True)(), settings)),
+        saved.get("defaultParamMap", {}) | saved.get("paramMap", {}),
+    )
+    tables, sizes, means = zip(*(_imported(given.spark, place / name, codec) for name in _MLLIB_FOLDERS), strict=True)
+    reading = Reading(user_col=names.get("userCol"), item_col=names.get("itemCol"))
+    metadata = AlsMetadata(codec=codec, sizes=sizes, typical=means, effective_rank=settings.rank, reading=reading)
+    return Recommender(
+        Factorization(metadata, tables), dataclasses.asdict(settings), {"users": sizes[USERS], "items": sizes[ITEMS]}
+    )
 
 
+@errors_name_keywords()
 def save_mllib(model: Recommender, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a model that MLlib's ALSModel.load opens, with the same scores before clipping."""
-    plain = model.factorization
-    for side, table in zip(("user", "item"), plain.tables, strict=True):
+    factorization = model.factorization
+    for role, table in zip(("user", "item"), factorization.tables, strict=True):
         if not fits_int32(table):
-            raise InputError(f"MLlib holds only 32-bit integer ids, and some {side} ids are not. Use --to vectors.")
-    names = {"userCol": plain.column_name(USERS), "itemCol": plain.column_name(ITEMS)}
+            raise InputError(f"MLlib holds only 32-bit integer ids, and some {role} ids are not. Use --to vectors.")
+    names = {"userCol": factorization.metadata.column_name(USERS), "itemCol": factorization.metadata.column_name(ITEMS)}
     defaults = {
         "userCol": "user",
         "itemCol": "item",
@@ -81,15 +85,17 @@ def save_mllib(model: Recommender, path: str | os.PathLike[str], overwrite: bool
         "uid": f"ALS_{uuid.uuid4().hex[:12]}",
         "paramMap": names,
         "defaultParamMap": defaults,
-        "rank": vector_length(plain),
+        "rank": vector_length(factorization),
     }
     with replacing(locate(model.spark, path), overwrite) as folder:
-        for role, name in enumerate(_MLLIB_FOLDERS):
-            write_table(vectors(plain, role, int32_ids=True), folder / name)
+        for side, name in enumerate(_MLLIB_FOLDERS):
+            write_table(vectors(factorization, side, int32_ids=True), folder / name)
         (folder / "metadata" / "part-00000").write(json.dumps(metadata).encode() + b"\n")
 
 
 def fits_int32(factors: Table) -> bool:
+    """Whether all of a factor table's ids convert exactly to MLlib's 32-bit integers."""
+
     def check(batches: Iterable[pa.RecordBatch]) -> Iterator[bool]:
         for batch in batches:
             try:
@@ -97,11 +103,11 @@ def fits_int32(factors: Table) -> bool:
             except InputError:
                 yield False
 
-    with Workspace(factors.spark) as workspace:
-        return all(scan(workspace, factors, ["id"]).map(check).collect_all())
+    with open_engine(factors.spark) as engine:
+        return all(engine.scan(factors, ["id"]).map(check).collect_all())
 
 
-def _mllib_metadata(place: Location) -> dict[str, Any]:
+def _mllib_metadata(place: Location) -> Json:
     files = data_files(place / "metadata") if is_mllib(place) else []
     try:
         saved = json.loads(b"".join(file.place.read() for file in files))
@@ -112,11 +118,11 @@ def _mllib_metadata(place: Location) -> dict[str, Any]:
     return dict(saved)
 
 
-def _imported(workspace: Workspace, folder: Location, coding: Coding) -> tuple[Table, int, np.ndarray]:
+def _imported(spark: SparkSession, folder: Location, codec: FactorCodec) -> tuple[Table, int, np.ndarray]:
     """The factor table in our form, its length, and its mean row."""
     if not (files := data_files(folder)):
         raise InputError(f"{folder} holds no factors, so the MLlib model is incomplete. Save it again.")
-    table, rank, schema = open_parquet(workspace.spark, files), coding.objective.rank, coding.schema(pa.int32())
+    table, rank, schema = open_parquet(spark, files), codec.objective.rank, codec.schema(pa.int32())
 
     def convert(batches: Iterable[pa.RecordBatch]) -> tuple[Iterator[pa.Table], np.ndarray]:
         total = np.zeros(rank)
@@ -133,5 +139,6 @@ def _imported(workspace: Workspace, folder: Location, coding: Coding) -> tuple[T
         return rows(), total
 
     name, count = str(folder), table.rows or 0
-    converted, totals = to_table(scan(workspace, table, ["id", "features"]).map(convert), schema)
+    with open_engine(spark) as engine:
+        converted, totals = engine.to_table(engine.scan(table, ["id", "features"]).map(convert), schema)
     return converted, count, np.sum(totals, 0) / max(count, 1)

@@ -1,44 +1,58 @@
 """A fitted ALS model."""
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
-from mfspark.als.factorization import Coding, Factorization
-from mfspark.als.objective import Objective
-from mfspark.api.model import Model
-from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.results import copy_of
+from mfspark.als.factorization import Factorization
+from mfspark.als.fit import AlsModel
+from mfspark.api.model import Model, open_model_table
+from mfspark.api.public import public_method
+from mfspark.api.tables import Data, ReportedFrame, Result, as_table
+from mfspark.data.block import ITEMS, USERS
+from mfspark.engines.registry import open_engine
+from mfspark.engines.writing import copy_of
+from mfspark.errors import InputError
 from mfspark.evaluation.evaluate import evaluate
-from mfspark.io.models import ModelFolder
 from mfspark.io.table import Table
-from mfspark.options.base import Options, refuse_unknown
-from mfspark.options.recommendation import Evaluate, Recommend, Similar
-from mfspark.options.tables import Pairs, Reading, Spread
+from mfspark.io.text_tables import Usage
+from mfspark.json_types import Json
+from mfspark.options.als import EvaluateJob, PredictJob, RecommendJob, SimilarJob
+from mfspark.scoring.metadata import FACTOR_TABLES, AlsMetadata
+from mfspark.serving.blocks import ListRequest
 from mfspark.serving.predict import predict
-from mfspark.serving.recommend import Request, recommend
+from mfspark.serving.recommend import recommend
 from mfspark.serving.similar import similar
+from mfspark.storage.models import ModelFolder
 
-_FOLDERS = ("user_factors", "item_factors")
+
+class _PredictArguments(PredictJob):
+    pairs: Data = field(kw_only=False)
+
+
+class _RecommendArguments(RecommendJob):
+    history: Data | None = field(default=None, kw_only=False)
+    users: Data | None = None
+    items: Data | None = None
+
+
+class _EvaluateArguments(EvaluateJob):
+    test: Data = field(kw_only=False)
+    history: Data | None = field(default=None, kw_only=False)
 
 
 @dataclass(repr=False)
 class Recommender(Model):
-    """A score is offset + user bias + item bias + user features · item features.
-
-    Methods take the options of the job of the same name as keyword arguments.
-    """
+    """An ALS model, whose prediction is offset + user bias + item bias + user features · item features."""
 
     factorization: Factorization
-    settings: dict[str, Any]
-    report: dict[str, Any]
+    settings: Json
+    report: Json
     version: str | None = None
 
     def __repr__(self) -> str:
-        users, items = self.factorization.sizes
+        users, items = self.factorization.metadata.sizes
         return f"Recommender({self.feedback}, rank {self.rank}, {users:,} users, {items:,} items)"
 
     @property
@@ -47,98 +61,105 @@ class Recommender(Model):
 
     @property
     def user_factors(self) -> DataFrame:
-        """id, features, bias, count."""
+        """Each user's id, features, bias and count."""
         return self.factorization.tables[USERS].frame
 
     @property
     def item_factors(self) -> DataFrame:
-        """id, features, bias, count."""
+        """Each item's id, features, bias and count."""
         return self.factorization.tables[ITEMS].frame
 
     @property
     def rank(self) -> int:
-        return self.factorization.objective.rank
+        """The length of a row's features."""
+        return self.factorization.metadata.objective.rank
 
     @property
     def feedback(self) -> str:
-        return self.factorization.objective.feedback
+        """The kind of data that the model was fitted to."""
+        return self.factorization.metadata.objective.loss.feedback
 
     @property
     def offset(self) -> float:
-        return self.factorization.coding.offset
+        """The constant in every prediction."""
+        return self.factorization.metadata.codec.offset
 
-    def predict(self, pairs: DataFrame, **options: Any) -> DataFrame:
-        """Every row of `pairs`, with its `prediction`, and `cold` where the user or the item is unknown."""
-        refuse_unknown(options, Pairs, Spread)
-        return predict(self.factorization, Table.of(pairs), Pairs.pick(options), Spread.pick(options).exchange).frame
+    @public_method(_PredictArguments)
+    def predict(self, given: _PredictArguments) -> ReportedFrame:
+        """Every row of `pairs` with its `prediction`, and `cold` where the user or the item is unknown. It is lazy."""
+        pairs = as_table(given.pairs, given, replace(self._usage, needed=()))
+        with open_engine(self.spark) as engine:
+            return Result(
+                {"": predict(engine, self.factorization, pairs, given.only(PredictJob))}, {}, ("predictions",)
+            ).frame()
 
-    def recommend(
-        self,
-        history: DataFrame | None = None,
-        *,
-        users: DataFrame | None = None,
-        items: DataFrame | None = None,
-        **options: Any,
-    ) -> DataFrame:
-        """Each user's `top` items, without those in their `history`: user, item, rank, score, source."""
-        return recommend(self.factorization, request(Recommend, options, history, users, items))[0].frame
+    @public_method(_RecommendArguments)
+    def recommend(self, given: _RecommendArguments) -> ReportedFrame:
+        """Each user's best items, without those in their `history`: the user, the item, rank, score and source.
 
-    def similar(self, **options: Any) -> DataFrame:
-        """Each item's `top` nearest items, or each user's with of="users": id, similar, rank, score."""
-        refuse_unknown(options, Similar, Spread)
-        return similar(self.factorization, Similar.pick(options), Spread.pick(options))[0].frame
+        `users` limits who gets a list, and `items` what may be in one.
+        """
+        history = None if given.history is None else as_table(given.history, given, self._usage)
+        users, items = (
+            None if ids is None else as_table(ids, given, replace(self._usage, layout="list"))
+            for ids in (given.users, given.items)
+        )
+        with open_engine(self.spark) as engine:
+            table, report = recommend(
+                engine, self.factorization, ListRequest(given.only(RecommendJob), history, users, items)
+            )
+        return Result({"": table}, report).frame()
 
-    def evaluate(self, test: DataFrame, history: DataFrame | None = None, **options: Any) -> dict[str, Any]:
-        """`metrics` and `baseline` on the test rows, with the counts behind them."""
-        return evaluate(self.factorization, Table.of(test), request(Evaluate, options, history))
+    @public_method(SimilarJob)
+    def similar(self, given: SimilarJob) -> ReportedFrame:
+        """Each item's nearest items, or each user's nearest users: id, similar, rank and score."""
+        with open_engine(self.spark) as engine:
+            table, report = similar(engine, self.factorization, given)
+        return Result({"": table}, report).frame()
+
+    @public_method(_EvaluateArguments)
+    def evaluate(self, given: _EvaluateArguments) -> Json:
+        """The model's `metrics` and the `baseline`'s on the `test` rows. Lists need the `history` to leave out."""
+        history = None if given.history is None else as_table(given.history, given, self._usage)
+        test, request = as_table(given.test, given, self._usage), ListRequest(given.only(RecommendJob), history)
+        with open_engine(self.spark) as engine:
+            return evaluate(engine, self.factorization, test, request)
 
     def detached(self) -> Self:
         """The same model, no longer reading from the folder that it was loaded from."""
         users, items = map(copy_of, self.factorization.tables)
-        return dataclasses.replace(self, factorization=dataclasses.replace(self.factorization, tables=(users, items)))
+        return replace(self, factorization=replace(self.factorization, tables=(users, items)))
 
     @property
     def tables(self) -> dict[str, Table]:
-        return dict(zip(_FOLDERS, self.factorization.tables, strict=True))
+        return dict(zip(FACTOR_TABLES, self.factorization.tables, strict=True))
 
-    def document(self) -> dict[str, Any]:
-        plain = self.factorization
+    def document(self) -> Json:
         return {
             "kind": self.kind,
-            "offset": self.offset,
-            "range": plain.range,
-            "rank": self.rank,
-            "effective_rank": plain.effective_rank,
-            "feedback": self.feedback,
-            "users": plain.sizes[USERS],
-            "items": plain.sizes[ITEMS],
+            **self.factorization.metadata.to_json(),
             "settings": self.settings,
-            "reading": dataclasses.asdict(plain.reading),
-            "header": plain.header,
             "report": self.report,
-            "objective": dataclasses.asdict(plain.objective),
-            "typical": [row.tolist() for row in plain.typical],
-            "basis": None if plain.coding.basis is None else plain.coding.basis.tolist(),
         }
 
     @classmethod
-    def open(cls, folder: ModelFolder) -> Self:
-        saved = folder.document
-        plain = Factorization(
-            Coding(Objective.from_json(saved["objective"]), saved["basis"] and np.array(saved["basis"])),
-            (folder.table(_FOLDERS[USERS], saved["users"]), folder.table(_FOLDERS[ITEMS], saved["items"])),
-            (saved["users"], saved["items"]),
-            (np.array(saved["typical"][USERS]), np.array(saved["typical"][ITEMS])),
-            saved["range"] and tuple(saved["range"]),
-            Reading.pick(saved["reading"]),
-            saved["effective_rank"],
-            saved.get("header"),
+    def open(cls, spark: SparkSession, folder: ModelFolder) -> Self:
+        """The model in a folder. `mfspark.load` is the way to call this."""
+        saved, metadata = folder.document, AlsMetadata.from_json(folder.document)
+        users, items = (
+            open_model_table(spark, folder, *table) for table in zip(FACTOR_TABLES, metadata.sizes, strict=True)
         )
-        return cls(plain, saved["settings"], saved["report"], folder.version)
+        return cls(Factorization(metadata, (users, items)), saved["settings"], saved["report"], folder.version)
+
+    @property
+    def _usage(self) -> Usage:
+        return Usage(
+            trained=Usage.roles_in(vars(self.factorization.metadata.reading)), header=self.factorization.metadata.header
+        )
 
 
-def request(group: type[Options], options: dict[str, Any], *tables: DataFrame | Table | None) -> Request:
-    """`tables` are the history, the users and the items."""
-    refuse_unknown(options, group, Reading, Spread)
-    history, users, items = (None if table is None else Table.of(table) for table in (*tables, None, None)[:3])
-    return Request(Recommend.pick(options), Reading.pick(options), Spread.pick(options), history, users, items)
+def as_start(model: Model | None) -> AlsModel | None:
+    """A model as a fit takes it for its start."""
+    if model is not None and not isinstance(model, Recommender):
+        raise InputError(f"--init needs an ALS model, not {model!r}.")
+    return AlsModel(model.factorization, model.settings, model.report) if model else None

@@ -1,1 +1,1 @@
-"""Tables to cached blocks, and moving factors between them. The only package that touches RDDs and broadcasts."""
+"""From a table of ratings to partitioned blocks, and moving factors between those."""

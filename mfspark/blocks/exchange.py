@@ -1,89 +1,119 @@
-"""How one side's factors reach the other side's blocks.
+"""Moving the rows of a tall, thin matrix between the partitions that hold them and the blocks that use them.
 
-A block needs only the rows that its ratings name. `Broadcast` gives every task the whole side to pick
-from; `Routed` leaves the factors in their blocks, which send each block its rows through a shuffle.
+ALS moves one side's factors to the other side's blocks; iterative PCA moves its vectors to the blocks of rows, and
+adds up what comes back. A block needs only the rows that its entries name. `BroadcastExchange` gives every task all
+rows to pick from. `RoutedExchange` leaves them in their partitions, which send each block its rows by a shuffle.
 """
 
+import functools
+import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TypeVar
 
 import numpy as np
 
-from mfspark.blocks.cells import Block
-from mfspark.blocks.inbox import IN_MEMORY_BYTES, on_disk
-from mfspark.blocks.shards import Shards
-from mfspark.kernels import hashing, sparse
+from mfspark.engines import workers
+from mfspark.engines.shards import Engine, Shards
 from mfspark.kernels.arrays import aligned_zeros
+
+S = TypeVar("S")
+
+Routes = np.ndarray
+"""For one partition, a (blocks, rows / 8) bitmap, little-endian, of the rows that each block uses."""
 
 
 @dataclass(frozen=True)
-class Factors:
-    rows: Shards[np.ndarray]
-    """For each own block, its rows. Not to be changed."""
-    neighbours: Callable[[], Shards[np.ndarray]]
-    """For each block of the other side, a private copy of the rows of its columns."""
+class DistributedRows:
+    """A matrix whose rows are partitioned, ready for the blocks that use it."""
+
+    partitions: Shards[np.ndarray]
+    """Each partition's rows, which must not be changed."""
+    deliver: Callable[[], Shards[np.ndarray]]
+    """Gives each block a private copy of the rows that it uses, in the partitions' order."""
 
 
-class Exchange(Protocol):
-    def hold(self, results: Shards[tuple[np.ndarray, Any]]) -> tuple[Factors, Any]:
-        """Compute each block's (rows, summary). Returns the factors and the sum of the summaries."""
+class Exchange(ABC):
+    """A way between a matrix's partitions and the blocks that use its rows."""
+
+    @abstractmethod
+    def distribute(self, results: Shards[tuple[np.ndarray, S]], summary_bytes: int) -> tuple[DistributedRows, S]:
+        """Compute each partition's (rows, summary) now. Returns the rows, and the sum of the summaries."""
+
+    @abstractmethod
+    def accumulate(self, parts: Shards[np.ndarray], sizes: Sequence[int], size: int) -> Shards[np.ndarray]:
+        """Add up the blocks' values for their rows, about `size` bytes each, into partitions of `sizes` rows."""
 
 
-class Broadcast:
-    def __init__(self, blocks: Shards[Block]) -> None:
-        count = blocks.count
-        self._routes, _ = blocks.map(lambda block: (_routes(block, count), None)).gather()
+class BroadcastExchange(Exchange):
+    """Through the driver, whole, to every task. With no `routes`, every block uses every row."""
 
-    def hold(self, results: Shards[tuple[np.ndarray, Any]]) -> tuple[Factors, Any]:
-        parts, summaries = results.gather()
+    def __init__(self, engine: Engine, blocks: int, routes: Shards[Routes] | None = None) -> None:
+        self._engine, self._blocks = engine, blocks
+        self._routes = routes and engine.all_gather(routes.map(lambda bitmap: (bitmap, None)), blocks)[0]
 
-        def pick(parts: list[np.ndarray], routes: list[np.ndarray], index: int) -> np.ndarray:
-            return _assemble(parts, [_wanted(own[index]) for own in routes])
+    def distribute(self, results: Shards[tuple[np.ndarray, S]], summary_bytes: int) -> tuple[DistributedRows, S]:
+        def pick(parts: list[np.ndarray], routes: list[Routes], block: int) -> np.ndarray:
+            return _assemble(parts, [_positions(bitmap[block]) for bitmap in routes])
 
-        rows, neighbours = parts.map(list.__getitem__, parts.index), parts.map(pick, self._routes, parts.index)
-        return Factors(rows, lambda: neighbours), sum(summaries[1:], summaries[0])
+        whole, summaries = self._engine.all_gather(results, self._blocks)
+        used = whole.map(pick, self._routes, whole.index) if self._routes else whole.map(np.concatenate)
+        rows = DistributedRows(whole.map(list.__getitem__, whole.index), lambda: used)
+        return rows, functools.reduce(operator.add, summaries)
 
-
-class Routed:
-    def __init__(self, blocks: Shards[Block], width: int) -> None:
-        count = blocks.count
-        self._routes, self._summary_bytes = blocks.map(lambda block: _routes(block, count)).keep(), 16 * width**2
-
-    def hold(self, results: Shards[tuple[np.ndarray, Any]]) -> tuple[Factors, Any]:
-        kept = results.keep(final=True)
-        rows = kept.map(lambda pair: pair[0])
-
-        def send(own: np.ndarray, routes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-            for target, bits in enumerate(routes):
-                yield target, own.take(_wanted(bits), 0)
-
-        def neighbours() -> Shards[np.ndarray]:
-            delivered = rows.map(send, self._routes).shuffle(rows.count)
-            return delivered.map(lambda parts: _assemble(parts, [np.arange(len(part)) for part in parts]))
-
-        summary = kept.map(lambda pair: pair[1]).reduce(lambda a, b: a + b, self._summary_bytes)
-        return Factors(rows, neighbours), summary
+    def accumulate(self, parts: Shards[np.ndarray], sizes: Sequence[int], size: int) -> Shards[np.ndarray]:
+        assert self._routes is None, "every block must use every row"
+        return self._engine.driver.parallelize(np.split(parts.reduce(np.add, size), np.cumsum(sizes)[:-1]))
 
 
-def _routes(block: Block, blocks: int) -> np.ndarray:
-    """For each block of the other side, a bitmap of this block's rows that it rates."""
-    return sparse.rows_by_label(block.ratings, hashing.homes(block.column_ids.keys, blocks), blocks)
+class RoutedExchange(Exchange):
+    """By a shuffle of only the rows that each block uses, so that no one holds them all."""
+
+    def __init__(self, routes: Shards[Routes]) -> None:
+        self._routes = routes.persist()
+
+    def distribute(self, results: Shards[tuple[np.ndarray, S]], summary_bytes: int) -> tuple[DistributedRows, S]:
+        kept = results.persist(checkpoint=True)
+        rows = kept.map(operator.itemgetter(0))
+
+        def send(partition: np.ndarray, routes: Routes) -> Iterator[tuple[int, np.ndarray]]:
+            return ((block, partition.take(_positions(bitmap), 0)) for block, bitmap in enumerate(routes))
+
+        def deliver() -> Shards[np.ndarray]:
+            received = rows.map(send, self._routes).shuffle(rows.count)
+            return received.map(lambda parts: _assemble(parts, [np.arange(len(part)) for part in parts]))
+
+        return DistributedRows(rows, deliver), kept.map(operator.itemgetter(1)).reduce(operator.add, summary_bytes)
+
+    @functools.cached_property
+    def _return_counts(self) -> Shards[list[int]]:
+        """For each block, how many of its rows come from each partition."""
+        counts = self._routes.map(lambda routes: enumerate(np.bitwise_count(routes).sum(1).tolist()))
+        return counts.shuffle(counts.count).persist()
+
+    def accumulate(self, parts: Shards[np.ndarray], sizes: Sequence[int], size: int) -> Shards[np.ndarray]:
+        def add(received: list[np.ndarray], routes: Routes, partition: int) -> np.ndarray:
+            total = np.zeros((sizes[partition], received[0].shape[1]), received[0].dtype)
+            for rows, bitmap in zip(received, routes, strict=True):
+                total[_positions(bitmap)] += rows
+            return total
+
+        sent = parts.map(lambda rows, counts: enumerate(np.split(rows, np.cumsum(counts)[:-1])), self._return_counts)
+        return sent.shuffle(parts.count).map(add, self._routes, parts.index)
 
 
-def _wanted(bits: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.unpackbits(bits, bitorder="little"))
+def _positions(bitmap: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.unpackbits(bitmap, bitorder="little"))
 
 
 def _assemble(parts: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:
-    """Blocks and their rows are both in key order, which is the order of the receiver's columns."""
-    rows, width = sum(map(len, wanted)), parts[0].shape[1]
+    """The wanted rows of each part, one after the other, in a matrix that starts on a cache line."""
+    rows, row_bytes = sum(map(len, wanted)), parts[0].shape[1] * parts[0].itemsize
     # A hit that nearly every user rated draws nearly every user's row to its block.
-    if rows * width * 4 > 2 * IN_MEMORY_BYTES:
-        table = np.frombuffer(on_disk(rows * width * 4), np.float32).reshape(rows, width)
-    else:
-        table = aligned_zeros(rows, width)
-    at = 0
+    fits = rows * row_bytes <= 2 * workers.IN_MEMORY_BYTES
+    memory = aligned_zeros(rows, row_bytes // 4) if fits else np.asarray(workers.spilled_zeros(rows * row_bytes))
+    table, at = memory.view(parts[0].dtype).reshape(rows, parts[0].shape[1]), 0
     for part, positions in zip(parts, wanted, strict=True):
         part.take(positions, 0, table[at : at + len(positions)], mode="clip")
         at += len(positions)

@@ -1,116 +1,128 @@
-"""The jobs, and the options that each takes."""
+"""The jobs: each one's public function, and the options that it takes."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from mfspark.options.als import AlsJob, ConvertJob, EvaluateJob, PredictJob, RecommendJob, SimilarJob, SplitJob, TuneJob
 from mfspark.options.base import Options
-from mfspark.options.decomposition import Gram, Pca, Transform
-from mfspark.options.jobs import Audience, History, Init, Input, Model, Output, Rollback, Store, Text
-from mfspark.options.recommendation import Als, Convert, Evaluate, MllibLoss, Recommend, Similar, Split, Tune
-from mfspark.options.stores import FIT_OPTIONS, Retrain
-from mfspark.options.tables import MatrixLayout, Pairs, Reading, Spread
+from mfspark.options.decomposition import GramJob, PcaJob, SvdJob, TransformJob
+from mfspark.options.stores import RetrainJob, VersionsJob
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
+    """A command. It calls the `function` of its --model if it needs one, and else of the package."""
+
     summary: str
     example: str
-    required: tuple[str, ...]
-    files: tuple[type[Options], ...]
-    settings: tuple[type[Options], ...] = ()
-    """These are passed on to the Python function of the same name."""
+    function: str
+    options: type[Options]
+    required: str
+    optional: str = ""
+    """Like `required`, the names of some options of `Files`."""
 
-
-_TABLE_TO_FOLDER = ("input", "output"), (Input, Output, Text)
-_MODEL_AND_TABLE = ("model", "input", "output"), (Model, Input, Output, Text)
 
 JOBS = {
     "als": Job(
         "Factorise ratings or events",
         "--input ratings.parquet --output model",
-        ("input", "output"),
-        (Input, Output, Init, Text),
-        FIT_OPTIONS["als"],
+        "fit_als",
+        AlsJob,
+        "input output",
+        "init",
     ),
     "predict": Job(
         "Score (user, item) rows",
         "--model model --input pairs.parquet --output scored",
-        *_MODEL_AND_TABLE,
-        (Pairs, Spread),
+        "predict",
+        PredictJob,
+        "model input output",
     ),
     "recommend": Job(
         "List each user's best items",
         "--model model --history ratings.parquet --top 10 --output lists",
-        ("model", "output"),
-        (Model, History, Audience, Output, Text),
-        (Recommend, Reading, Spread),
+        "recommend",
+        RecommendJob,
+        "model output",
+        "history users items",
     ),
     "similar": Job(
         "List each item's or user's nearest others",
         "--model model --top 10 --output neighbours",
-        ("model", "output"),
-        (Model, Output),
-        (Similar, Spread),
+        "similar",
+        SimilarJob,
+        "model output",
     ),
     "split": Job(
-        "Split ratings into train/ and test/", "--input ratings.parquet --output parts", *_TABLE_TO_FOLDER, (Split,)
+        "Split ratings into train/ and test/",
+        "--input ratings.parquet --output parts",
+        "split",
+        SplitJob,
+        "input output",
     ),
     "evaluate": Job(
         "Measure a model on held-out rows, beside a baseline",
         "--model model --input parts/test --history parts/train",
-        ("model", "input"),
-        (Model, Input, History, Text),
-        (Evaluate, Reading, Spread),
+        "evaluate",
+        EvaluateJob,
+        "model input",
+        "history",
     ),
     "tune": Job(
-        "Search the rank (up to --rank, or 128) and the rest, and write the best model",
+        "Search the rank and the rest, and write the best model",
         "--input ratings.parquet --trials 20 --output model",
-        ("input", "output"),
-        (Input, Output, Init, Text),
-        (Tune, *FIT_OPTIONS["als"]),
+        "tune",
+        TuneJob,
+        "input output",
+        "init",
     ),
     "retrain": Job(
         "Train, check and publish a version to a store",
         "--input events --feedback implicit --time-col ts --window 90d --store models --run-id 2026-03-01",
-        ("input", "store"),
-        (Input, Store, Init, Text),
-        (Retrain, Als, Pca, MatrixLayout, Reading, Spread),
+        "retrain",
+        RetrainJob,
+        "input store",
+        "init",
     ),
     "versions": Job(
-        "List a store's versions, or roll back", "--store models --rollback", ("store",), (Store, Rollback)
+        "List a store's versions, or roll back", "--store models --rollback", "versions", VersionsJob, "store"
     ),
     "convert": Job(
         "Convert to or from MLlib's saved models, or to plain vectors",
         "--model model --to mllib --output for-mllib",
-        ("model", "output"),
-        (Model, Output),
-        (Convert, MllibLoss),
+        "",
+        ConvertJob,
+        "model output",
     ),
     "pca": Job(
         "Principal components",
         "--input table.parquet --exclude label --rank 20 --output model",
-        *_TABLE_TO_FOLDER,
-        FIT_OPTIONS["pca"],
+        "fit_pca",
+        PcaJob,
+        "input output",
     ),
     "svd": Job(
-        "The truncated SVD", "--input ratings.parquet --rank 20 --output model", *_TABLE_TO_FOLDER, FIT_OPTIONS["svd"]
+        "The truncated SVD", "--input ratings.parquet --rank 20 --output model", "fit_svd", SvdJob, "input output"
     ),
     "transform": Job(
         "Project rows with a PCA or SVD model, or map them back",
         "--model model --input table.parquet --output scored",
-        *_MODEL_AND_TABLE,
-        (Transform, Reading, Spread),
+        "transform",
+        TransformJob,
+        "model input output",
     ),
     "gram": Job(
         "Compare every pair of columns or rows",
         "--input ratings.parquet --measure cosine --top 20 --output similarity",
-        *_TABLE_TO_FOLDER,
-        (Gram, MatrixLayout, Reading, Spread),
+        "gram",
+        GramJob,
+        "input output",
     ),
     "report": Job(
         "Draw a model or a store as one HTML page; with --input, evaluate it too",
         "--model models --output report.html",
-        ("model", "output"),
-        (Model, Output, Input, History, Text),
+        "",
+        Options,
+        "model output",
+        "input history",
     ),
-    "demo": Job("Run the whole pipeline on generated data", "--output demo", (), (Output,)),
+    "demo": Job("Run the whole pipeline on generated data", "--output demo", "", Options, "", "output"),
 }

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +14,10 @@ from pyspark.sql import SparkSession
 
 import mfspark
 from mfspark.errors import InputError
-from mfspark.io.locations import Local, Location
-from mfspark.io.outputs import replacing
+from mfspark.json_types import Json
 from mfspark.progress import log
+from mfspark.storage.locations import Local, Location
+from mfspark.storage.outputs import replacing
 
 _SHELVES = {
     "Space": ("Orbit", "Comet", "Nebula", "Rocket", "Galaxy"),
@@ -31,7 +31,8 @@ _MOODS = ("Last", "Silent", "Golden", "Hidden", "Lost", "Little", "Midnight", "W
 _READERS = 3000
 
 
-def demo(spark: SparkSession, output: Location | None, overwrite: bool) -> dict[str, Any]:
+def demo(spark: SparkSession, output: Location | None, overwrite: bool) -> Json:
+    """Run and print every main job, and keep their files in `output` if that is given."""
     if output is not None and not isinstance(output, Local):
         raise InputError("The demo writes to the local disk only. Give a local --output.")
     with tempfile.TemporaryDirectory() if output is None else replacing(output, overwrite) as place, _quiet():
@@ -42,12 +43,12 @@ def demo(spark: SparkSession, output: Location | None, overwrite: bool) -> dict[
     return report
 
 
-def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
-    def job(heading: str, line: str) -> dict[str, Any]:
+def _tour(spark: SparkSession, folder: Path) -> Json:
+    def job(heading: str, line: str) -> Json:
         print(f"\n{heading}\n  $ mfspark {line}" if heading else f"  $ mfspark {line}", flush=True)
         return mfspark.run([str(folder / word[2:]) if word.startswith("./") else word for word in line.split()], spark)
 
-    def rows(name: str, column: str, value: Any) -> list[dict[str, Any]]:
+    def rows(name: str, column: str, value: str) -> list[Json]:
         return list(pq.read_table(folder / name, filters=[(column, "==", value)]).to_pylist())
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +87,7 @@ def _tour(spark: SparkSession, folder: Path) -> dict[str, Any]:
 
 
 def bookshop() -> pa.Table:
-    """Readers pick, and like, the books of their favourite shelves."""
+    """Ratings by readers who pick, and like, the books of their favourite shelves."""
     rng = np.random.default_rng(0)
     books = [
         (n, f"The {mood} {noun} ({shelf})")

@@ -1,160 +1,161 @@
-"""Each job: open its files, call the Python interface, write the result, return the report's fields."""
+"""Carrying a command out: open its model, call the public function, and save what that returns."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
 
 import mfspark
-from mfspark.api.recommender import request
-from mfspark.cli.files import Files
+from mfspark.api.recommender import Recommender
+from mfspark.api.tables import Source
+from mfspark.cli.catalog import JOBS
+from mfspark.cli.parsing import Command
 from mfspark.errors import InputError
-from mfspark.evaluation.evaluate import evaluate
-from mfspark.evaluation.split import split
-from mfspark.io.locations import locate
-from mfspark.io.models import is_mllib
-from mfspark.options.recommendation import Convert, Recommend, Similar, Split
-from mfspark.options.tables import Pairs, Spread
+from mfspark.io.sources import input_places
+from mfspark.json_types import Json
 from mfspark.progress import log
-from mfspark.serving.predict import predict
-from mfspark.serving.recommend import recommend
-from mfspark.serving.similar import similar
+from mfspark.storage.locations import Location
+from mfspark.storage.locations.hadoop import CATALOG, locate
+from mfspark.storage.models import is_mllib
+from mfspark.storage.outputs import check_output
 
-Fields = dict[str, Any]
+if TYPE_CHECKING:
+    from mfspark.api.decomposition import Decomposition
 
 
-def _fitting(function: str) -> Callable[[Files, Fields], Fields]:
-    def handle(files: Files, settings: Fields) -> Fields:
-        target = files.output()
-        start = {"init": files.init()} if "init" in files.given else {}
-        return files.save(
-            getattr(mfspark, function)(files.input(function in ("fit_pca", "fit_svd")), **start, **settings), target
+def execute(spark: SparkSession, command: Command) -> Json:
+    """Run a command, and return its report's fields."""
+    return _SPECIAL.get(command.name, _call)(spark, command)
+
+
+def _call(spark: SparkSession, command: Command) -> Json:
+    files, function, keywords = command.files, JOBS[command.name].function, command.keywords | _tables(spark, command)
+    target, model = (
+        _output(spark, command) if files.output else None,
+        _model(spark, command, function) if files.model else None,
+    )
+    keywords |= {"store": files.store} if files.store else {}
+    keywords |= {"init": _start(spark, command, files.init)} if files.init else {}
+    result = (
+        getattr(model or mfspark, function)(keywords.pop("input"), **keywords)
+        if files.input
+        else getattr(model, function)(**keywords)
+    )
+    version = {"model_version": model.version} if model and model.version else {}
+    if target is None:
+        return dict(result) | version
+    result = result[0] if isinstance(result, tuple) else result  # Both halves of a split are one result.
+    result.save(target.uri, files.overwrite)
+    log.info("Wrote %s", target)
+    return dict(result.report) | version | {"output": str(target)}
+
+
+def _tables(spark: SparkSession, command: Command) -> dict[str, Source]:
+    files, filtered = vars(command.files), "input" if command.files.input else "history"
+    names = [name for name in ("input", "history", "users", "items") if files[name]]
+    return {
+        name: Source(spark, files[name], command.format, files["where"] if name == filtered else None) for name in names
+    }
+
+
+def _output(spark: SparkSession, command: Command) -> Location:
+    """The output, which is checked now so that no work is done for one that will be refused."""
+    files, target = vars(command.files), locate(spark, str(command.files.output))
+    sources = filter(None, map(files.get, ("input", "history", "users", "items", "model", "init", "config")))
+    inputs = [place for source in sources if not source.startswith(CATALOG) for place in input_places(spark, source)]
+    check_output(target, command.files.overwrite, inputs)
+    return target
+
+
+def _model(spark: SparkSession, command: Command, method: str) -> "Recommender | Decomposition":
+    """The --model, which must have this method."""
+    model = mfspark.load(spark, str(command.files.model), command.files.model_version)
+    if not hasattr(model, method):
+        wanted = "PCA or SVD" if model.kind == "als" else "ALS"
+        raise InputError(
+            f"{command.files.model} is a {model.kind.upper()} model, and this job needs {wanted}. Check --model."
         )
+    return model
 
-    return handle
 
-
-def _predict(files: Files, settings: Fields) -> Fields:
-    target, model = files.output(), files.model("als").factorization
-    files.write(
-        target,
-        {"": predict(model, files.input(passes_through=True), Pairs.pick(settings), Spread.pick(settings).exchange)},
+def _start(spark: SparkSession, command: Command, path: str) -> "Recommender | Decomposition":
+    if not is_mllib(locate(spark, path)):
+        return mfspark.load(spark, path)
+    given = command.keywords  # MLlib doesn't save which feedback it was fitted to.
+    implicit = given.get("feedback") == "implicit" or "event_col" in given
+    return mfspark.from_mllib(
+        spark,
+        path,
+        feedback="implicit" if implicit else "explicit",
+        nonnegative="nonnegative" in given and given["nonnegative"],
     )
-    return {"predictions": files.written(target).rows}
 
 
-def _recommend(files: Files, settings: Fields) -> Fields:
-    target, model = files.output(), files.model("als").factorization
-    table, report = recommend(model, request(Recommend, settings, *map(files.optional, ("history", "users", "items"))))
-    log.info(
-        "Listed for %s users: %s", f"{report['users']:,}", ", ".join(f"{n:,} {s}" for s, n in report["sources"].items())
-    )
-    files.write(target, {"": table})
-    return report
-
-
-def _similar(files: Files, settings: Fields) -> Fields:
-    target, model = files.output(), files.model("als").factorization
-    table, report = similar(model, Similar.pick(settings), Spread.pick(settings))
-    files.write(target, {"": table})
-    return report
-
-
-def _split(files: Files, settings: Fields) -> Fields:
-    target, names = files.output(), ("train", "test")
-    files.write(target, dict(zip(names, split(files.input(passes_through=True), Split.pick(settings)), strict=True)))
-    counts = {name: files.written(target / name).rows for name in names}
-    log.info("%s rows to train on, %s to test on", *(f"{count:,}" for count in counts.values()))
-    return counts
-
-
-def _evaluate(files: Files, settings: Fields) -> Fields:
-    model = files.model("als").factorization
-    report = evaluate(model, files.input(), request(Recommend, settings, files.optional("history")))
+def _evaluate(spark: SparkSession, command: Command) -> Json:
+    report = _call(spark, command)
     rows = [f"{name:<10} {value:>9.4f} {report['baseline'][name]:>9.4f}" for name, value in report["metrics"].items()]
     log.info("\n".join([f"{'':<10} {'model':>9} {'baseline':>9}", *rows, f"{report['cold_rows']:,} cold row(s)"]))
     return report
 
 
-def _retrain(files: Files, settings: Fields) -> Fields:
-    return mfspark.retrain(
-        files.input(settings.get("job", "als") != "als"), files.given["store"], init=files.init(), **settings
-    )
-
-
-def _versions(files: Files, settings: Fields) -> Fields:
-    report = mfspark.versions(files.spark, files.given["store"], files.given.get("rollback", False))
+def _versions(spark: SparkSession, command: Command) -> Json:
+    report = mfspark.versions(spark, str(command.files.store), **command.keywords)
     for entry in report["versions"]:
         quality = "{metric} {value:.4f}".format(**entry["quality"]) if "quality" in entry else ""
-        run = f"run {entry['run_id']!r}" if entry["run_id"] else ""
-        mark = "*" if entry["current"] else " "
+        run, mark = f"run {entry['run_id']!r}" if entry["run_id"] else "", "*" if entry["current"] else " "
         print(f"{mark} {entry['id']}  {entry['counts']['rows']:>12,} rows  {quality}  {run}".rstrip())
     return report
 
 
-def _convert(files: Files, settings: Fields) -> Fields:
-    target, form = files.output(), Convert.pick(settings).to
-    loss = {name: value for name, value in settings.items() if name != "to"}
-    if is_mllib(locate(files.spark, files.given["model"])):
-        model = mfspark.from_mllib(files.spark, files.given["model"], **loss)
-    elif loss:
+def _convert(spark: SparkSession, command: Command) -> Json:
+    loss, path, target = dict(command.keywords), str(command.files.model), _output(spark, command)
+    form, from_mllib = loss.pop("to", None), is_mllib(locate(spark, path))
+    if form is None:
+        raise InputError("Say which form to write: --to mllib, --to mfspark or --to vectors.")
+    if loss and not from_mllib:
         raise InputError(
             "--feedback, --reg, --alpha and --nonnegative describe an MLlib model, and this is not one. Drop them."
         )
-    else:
-        model = files.model("als")
-    save = {"mllib": mfspark.save_mllib, "vectors": mfspark.save_vectors, "mfspark": type(model).save}[str(form)]
-    save(model, target.uri, files.overwrite)
+    model = mfspark.from_mllib(spark, path, **loss) if from_mllib else _model(spark, command, "recommend")
+    assert isinstance(model, Recommender)
+    {"mllib": mfspark.save_mllib, "vectors": mfspark.save_vectors, "mfspark": Recommender.save}[form](
+        model, target.uri, command.files.overwrite
+    )
     log.info("Wrote %s", target)
-    return dict(zip(("users", "items"), model.factorization.sizes, strict=True))
+    users, items = model.factorization.metadata.sizes
+    return {"users": users, "items": items, "output": str(target)} | (
+        {"model_version": model.version} if model.version else {}
+    )
 
 
-def _transform(files: Files, settings: Fields) -> Fields:
-    target, model = files.output(), files.model("pca", "svd")
-    table, report = model.transform_table(files.input(passes_through=True), settings)
-    files.write(target, {"": table})
-    return {**report, "transformed": files.written(target).rows}
+def _report(spark: SparkSession, command: Command) -> Json:
+    from mfspark.lifecycle.page import check_page, write_page  # Matplotlib is slow to import.
 
-
-def _gram(files: Files, settings: Fields) -> Fields:
-    from mfspark.api.decomposition import gram_table
-
-    target = files.output()
-    table, report = gram_table(files.input(matrix=True), settings)
-    files.write(target, {"": table})
-    return report
-
-
-def _report(files: Files, settings: Fields) -> Fields:
-    from mfspark.lifecycle.page import check_page, write_page
-
-    target, model = locate(files.spark, files.given["output"]), files.model()
+    files, tables = command.files, _tables(spark, command)
+    target, model = locate(spark, str(files.output)), _model(spark, command, "evaluate" if files.input else "save")
     check_page(target, files.overwrite)
-    history = mfspark.versions(files.spark, files.given["model"])["versions"] if model.version else []
-    write_page(target, model, history, _evaluate(files, {}) if "input" in files.given else None)
+    history = mfspark.versions(spark, str(files.model))["versions"] if model.version else []
+    evaluation = (
+        model.evaluate(tables["input"], tables.get("history"))
+        if files.input and isinstance(model, Recommender)
+        else None
+    )
+    write_page(target, model, history, evaluation)
     log.info("Wrote %s", target)
-    return {"output": str(target)}
+    return {"output": str(target)} | ({"model_version": model.version} if model.version else {})
 
 
-def _demo(files: Files, settings: Fields) -> Fields:
+def _demo(spark: SparkSession, command: Command) -> Json:
     from mfspark.cli.demo import demo
 
-    return demo(files.spark, files.output() if "output" in files.given else None, files.overwrite)
+    target = _output(spark, command) if command.files.output else None
+    return demo(spark, target, command.files.overwrite) | ({"output": str(target)} if target else {})
 
 
-HANDLERS: dict[str, Callable[[Files, Fields], Fields]] = {
-    "als": _fitting("fit_als"),
-    "predict": _predict,
-    "recommend": _recommend,
-    "similar": _similar,
-    "split": _split,
+_SPECIAL: dict[str, Callable[[SparkSession, Command], Json]] = {
     "evaluate": _evaluate,
-    "tune": _fitting("tune"),
-    "retrain": _retrain,
     "versions": _versions,
     "convert": _convert,
-    "pca": _fitting("fit_pca"),
-    "svd": _fitting("fit_svd"),
-    "transform": _transform,
-    "gram": _gram,
     "report": _report,
     "demo": _demo,
 }

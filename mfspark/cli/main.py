@@ -6,42 +6,32 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from mfspark.cli.parsing import Command, parse, report_path
+from mfspark.cli.parsing import Command, parse
 from mfspark.cli.stale import withdraw_local_report
 from mfspark.errors import InputError, RejectedError
 from mfspark.progress import log
 
 
 def main(job: str | None = None) -> int:
-    """Returns the exit status: 0 done, 2 bad options or input, 3 a rejected model, 1 anything else."""
-    arguments = [job, *sys.argv[1:]] if job else sys.argv[1:]
+    """Run a job in a new session. The exit status is 0 when done, 2 for bad input, 3 for a rejection, and else 1."""
+    command = parse([job, *sys.argv[1:]] if job else sys.argv[1:])
+    if command.fault and not command.files.report:  # A report may be anywhere, so writing one takes a session.
+        return _fail(str(command.fault), 2)
     try:
-        command = parse(arguments)
-    except InputError as error:
-        command = Command(arguments[0] if arguments else "", {"report": report_path(arguments)}, None, {})
-        if not command.given["report"]:
-            return _fail(str(error), 2)
-    try:
-        if not command.given.get("report"):  # A report may be anywhere, so writing one takes a session.
-            command.check()
-    except InputError as error:
-        return _fail(str(error), 2)
-    try:
-        return _run_in_new_session(command, arguments)
+        return _run_in_new_session(command)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 1)
 
 
-def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
-    withdraw_local_report(command.given.get("report"), command.job)
+def _run_in_new_session(command: Command) -> int:
+    withdraw_local_report(command.files.report, command.name)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
     logging.getLogger().addHandler(logging.NullHandler())  # Py4J logs a trace there for every Ctrl-C.
     log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.ERROR if command.given.get("quiet") else logging.INFO)
+    log.setLevel(logging.ERROR if command.files.quiet else logging.INFO)
     log.propagate = False
     warnings.filterwarnings("ignore", module="pyspark")
     logging.getLogger("py4j").setLevel(logging.CRITICAL)
@@ -55,15 +45,15 @@ def _run_in_new_session(command: Command, arguments: Sequence[str]) -> int:
     try:
         with ThreadPoolExecutor(1) as pool:  # Our imports go on while the JVM starts.
             running = pool.submit(importlib.import_module, "mfspark.cli.running")
-            if command.job in ("pca", "svd", "transform", "gram"):
+            if command.name in ("pca", "svd", "transform", "gram"):
                 pool.submit(importlib.import_module, "mfspark.api.decomposition")
             try:
-                spark = sessions.start(command.job, command.master, command.conf)
+                spark = sessions.start(command.name, command.master, command.conf)
             except Exception as error:
-                importlib.import_module("mfspark.cli.reports").report_failure(None, arguments, error, 0.0)
+                importlib.import_module("mfspark.cli.reports").report_failure(None, command, error, 0.0)
                 raise
         signal.signal(signal.SIGINT, signal.default_int_handler)  # PySpark's own calls the JVM in mid-call.
-        running.result().run(arguments, spark)
+        running.result().run_command(command, spark)
     except (InputError, RejectedError) as error:
         return _fail(without_secrets(str(error), spark), 2 if isinstance(error, InputError) else 3)
     except Exception as error:

@@ -2,32 +2,26 @@
 
 import json
 import os
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
-from mfspark.cli.parsing import report_path
+from mfspark.cli.parsing import Command
 from mfspark.errors import InputError, RejectedError, without_passwords
-from mfspark.io.locations import Local, Location, locate
-from mfspark.io.outputs import MODEL_FILE, is_report
 from mfspark.io.session import without_secrets
+from mfspark.json_types import Json
+from mfspark.storage.locations import Local, Location
+from mfspark.storage.locations.hadoop import locate
+from mfspark.storage.outputs import MODEL_FILE, is_report
 
 
-def write_report(
-    spark: SparkSession | None,
-    arguments: Sequence[Any],
-    status: str,
-    error: str | None,
-    seconds: float,
-    outcome: dict[str, Any],
-) -> dict[str, Any]:
-    fields = {"status": status, "error": error, "job": str(arguments[0]) if arguments else None, "seconds": seconds}
+def write_report(spark: SparkSession | None, command: Command, outcome: Json, seconds: float) -> Json:
+    """The report of an outcome, which is ok unless it has a `status`. It is written if the command asks."""
+    fields = {"status": "ok", "error": None, "job": command.name or None, "seconds": seconds}
     text = without_passwords(json.dumps(fields | outcome, indent=2))
-    if target := report_path(arguments):
-        file = report_file(spark, target)
+    if command.files.report:
+        file = _report_file(spark, command.files.report)
         try:
             file.write(text.encode() + b"\n")
         except (OSError, Py4JError):
@@ -36,23 +30,19 @@ def write_report(
     return dict(json.loads(text))
 
 
-def report_failure(spark: SparkSession | None, arguments: Sequence[Any], error: BaseException, seconds: float) -> None:
-    """Also where Spark is dead or never started: yesterday's "ok" must not stand."""
-    status, outcome = ("rejected", error.report) if isinstance(error, RejectedError) else ("failed", {})
-    message = type(error).__name__
+def report_failure(spark: SparkSession | None, command: Command, error: BaseException, seconds: float) -> None:
+    """Write a failure's report, also where Spark is dead or never started."""
+    outcome = {**error.report, "status": "rejected"} if isinstance(error, RejectedError) else {"status": "failed"}
+    outcome["error"] = type(error).__name__
     with suppress(Py4JError, ConnectionError):  # A Java error asks the JVM for its text.
-        message = without_secrets(str(error) or message, spark)
+        outcome["error"] = without_secrets(str(error) or type(error).__name__, spark)
     for session in spark, None:
-        try:
-            write_report(session, arguments, status, message, seconds, outcome)
-        except (Py4JError, ConnectionError):
-            continue
-        except (InputError, OSError):
-            pass  # The job's own error matters more than the report's.
-        return
+        with suppress(Py4JError, InputError, OSError):  # The job's own error matters more than the report's.
+            write_report(session, command, outcome, seconds)
+            return
 
 
-def report_file(spark: SparkSession | None, path: str) -> Location:
+def _report_file(spark: SparkSession | None, path: str) -> Location:
     if spark is None and ":" in path:
         raise InputError(f"{path} can't be reached without Spark.")
     file = locate(spark, path) if spark else Local(os.path.realpath(path))

@@ -2,35 +2,40 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from pyspark.sql import SparkSession
 
-from mfspark.blocks.workspace import restarting
-from mfspark.cli import handlers
-from mfspark.cli.files import Files
-from mfspark.cli.parsing import parse, report_path
+from mfspark.api.public import in_command
+from mfspark.cli.handlers import execute
+from mfspark.cli.parsing import Command, parse
 from mfspark.cli.reports import report_failure, write_report
 from mfspark.cli.stale import UNFINISHED
+from mfspark.engines.registry import with_restarts
 from mfspark.io.session import plain_errors, require_classic
+from mfspark.json_types import Json
 
 
-def run(arguments: Sequence[Any], spark: SparkSession) -> dict[str, Any]:
+def run(arguments: Sequence[object], spark: SparkSession) -> Json:
     """Run a job, given as its command line, in the caller's session, and return its report.
 
     Raises InputError or RejectedError where the command would exit 2 or 3. Never stops Spark.
     """
     require_classic(spark)
-    began, target = time.perf_counter(), report_path(arguments)
+    return run_command(parse(arguments), spark)
+
+
+def run_command(command: Command, spark: SparkSession) -> Json:
+    """Run a parsed command, and write its --report whatever the outcome."""
+    began, token = time.perf_counter(), in_command.set(True)
     try:
-        command = parse(arguments)
-        command.check()
-        if target:
-            write_report(spark, arguments, "failed", UNFINISHED, 0.0, {})
-        files = Files(spark, command.given)
+        if command.fault:
+            raise command.fault
+        write_report(spark, command, {"status": "failed", "error": UNFINISHED}, 0.0)
         with plain_errors():
-            outcome = restarting(handlers.HANDLERS[command.job])(files, command.settings) | files.report
+            outcome = with_restarts(lambda: execute(spark, command))
     except (Exception, KeyboardInterrupt) as error:
-        report_failure(spark, arguments, error, time.perf_counter() - began)
+        report_failure(spark, command, error, time.perf_counter() - began)
         raise
-    return write_report(spark, arguments, "ok", None, time.perf_counter() - began, outcome)
+    finally:
+        in_command.reset(token)
+    return write_report(spark, command, outcome, time.perf_counter() - began)

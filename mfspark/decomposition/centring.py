@@ -21,6 +21,8 @@ _ROUNDING = 4e-15
 
 @dataclass(frozen=True)
 class Centring:
+    """What is taken off and divided out of each column, with arrays of shape (columns,)."""
+
     shift: np.ndarray
     scale: np.ndarray
     leftover: np.ndarray
@@ -29,6 +31,7 @@ class Centring:
 
     @classmethod
     def of(cls, matrix: Matrix, centre: bool, standardize: bool = False) -> Self:
+        """The centring of a matrix, from its moments."""
         moments = matrix.moments
         mean, spread = moments.mean * centre, np.sqrt(moments.scatter / max(matrix.rows - 1, 1))
         scale = np.where(spread > _ROUNDING * np.abs(mean), spread, 1) if standardize else np.ones(matrix.columns)
@@ -36,14 +39,15 @@ class Centring:
         return cls(shift, scale, (mean - shift) / scale, moments.mean if (moments.count < matrix.rows).any() else None)
 
     def total(self, matrix: Matrix) -> float:
-        """‖M‖²."""
+        """The squared Frobenius norm of M."""
         means = (matrix.moments.mean - self.shift) / self.scale - self.leftover
         return float(np.sum(matrix.moments.scatter / self.scale**2 + matrix.rows * means**2))
 
     def filled(self, data: Data) -> Data:
+        """Some rows of A with their gaps filled."""
         if self.fill is None:
             return data
-        if not sparse.issparse(data):
+        if not isinstance(data, sparse.sparray):
             return np.where(np.isnan(data), self.fill, data)
         values = np.where(np.isnan(data.data), self.fill[data.indices], data.data)
         return sparse.csr_array((values, data.indices, data.indptr), data.shape)
@@ -51,7 +55,7 @@ class Centring:
     def adjusted(self, data: Data) -> Data:
         """Some rows of C, in float64."""
         data, scaled = self.filled(data), bool((self.scale != 1).any())
-        if not sparse.issparse(data):
+        if not isinstance(data, sparse.sparray):
             shifted = data.astype(np.float64)  # Faster than subtracting across types.
             shifted -= self.shift
             return np.divide(shifted, self.scale, out=shifted) if scaled else shifted
@@ -64,7 +68,8 @@ class Centring:
         )
 
     def tiles(self, data: Data, least_rows: int = 32) -> Iterator[Data]:
-        if sparse.issparse(data):
+        """Some rows of C, in parts that stay in the cache."""
+        if isinstance(data, sparse.sparray):
             yield self.adjusted(data)
             return
         step = max(least_rows, TILE_CELLS // data.shape[1])
@@ -76,18 +81,18 @@ class Centring:
 
 
 def gram_matrix(matrix: Matrix, centring: Centring) -> np.ndarray:
-    """MᵀM. It takes a pass, unless the matrix's moments have their products."""
+    """MᵀM, (columns, columns). It takes a pass, unless the matrix's moments have their products."""
     width, moments = matrix.columns, matrix.moments
 
-    def partial(chunks: Iterable[Chunk], own: Centring) -> np.ndarray:
+    def partial(chunks: Iterable[Chunk], shared: Centring) -> np.ndarray:
         upper = np.zeros((width, width))
         for chunk in chunks:
-            for tile in own.tiles(chunk.data, PRODUCT_ROWS):
+            for tile in shared.tiles(chunk.data, PRODUCT_ROWS):
                 add_products(upper, tile)
         return upper
 
     if moments.products is None:
-        upper = matrix.chunks.map(partial, matrix.chunks.share(centring)).reduce(np.add, 8 * width**2)
+        upper = matrix.chunks.map(partial, matrix.chunks.broadcast(centring)).reduce(np.add, 8 * width**2)
         upper = add_outer(upper, -matrix.rows * centring.leftover, centring.leftover)
     else:
         unshifted = moments.mean - centring.shift

@@ -1,4 +1,5 @@
-"""The top eigenpairs of a symmetric matrix G that can only be multiplied by: block Lanczos with thick restarts.
+"""The top eigenpairs of a symmetric matrix G that can only be multiplied by: block Lanczos with thick restarts
+(Wu and Simon, 2000).
 
 Each pass multiplies the newest block of an orthonormal basis B by G, and what the product adds to B is the next
 block. So the small matrix BGBᵀ gives both the eigenpairs and their residuals. The long vectors are only ever
@@ -21,7 +22,7 @@ _STRETCH = 4096
 
 
 class Goal(NamedTuple):
-    """‖Gv - λv‖ ≤ tolerance × λ for each of the top `pairs`."""
+    """When to stop: once ‖Gv - λv‖ ≤ tolerance × λ for each of the top `pairs`."""
 
     pairs: int
     tolerance: float
@@ -33,19 +34,23 @@ class Goal(NamedTuple):
 
 
 class Eigenpairs(NamedTuple):
+    """The top eigenvalues, falling, and their vectors."""
+
     values: np.ndarray
     vectors: Vectors
     passes: int
     residual: float
-    """Above the tolerance if the passes ran out."""
+    """The largest relative residual, which is above the tolerance if the passes ran out."""
 
 
 def working_bytes(size: int, count: int) -> int:
+    """The memory that iterating for `count` pairs of a matrix of this `size` takes."""
     block = _wide_block(count)
     return 8 * size * (sum(_basis_sizes(count, block)) + 4 * block)
 
 
 def top_eigenpairs(product: Product, goal: Goal, on_pass: Callable[[float], object] = lambda _: None) -> Eigenpairs:
+    """The top eigenpairs of a product's matrix. `on_pass` is told each pass's residual."""
     block = _narrow_block(goal.pairs) if goal.narrow else _wide_block(goal.pairs)
     pairs = _lanczos(product, goal, block, on_pass)
     # A block finds only as many copies of an eigenvalue as it has vectors.
@@ -100,9 +105,9 @@ def _lanczos(product: Product, goal: Goal, block: int, on_pass: Callable[[float]
 
 
 def _at_once(product: Product, count: int) -> Eigenpairs:
-    """For a G so small that the basis would fill its space."""
+    """The top eigenpairs of a G so small that the basis would fill its space."""
     size = product.size
-    units = product.slabs.map(lambda own: (np.arange(size)[:, None] == own) * 1.0).keep(final=True)
+    units = product.slabs.map(lambda slab: (np.arange(size)[:, None] == slab) * 1.0).persist(checkpoint=True)
     values, weights = (part[..., ::-1] for part in np.linalg.eigh(inner(product.times(units), [units])))
     return Eigenpairs(values[:count] * product.unit, combined(weights[:, :count].T, [units]), 1, 0.0)
 
@@ -112,16 +117,16 @@ def _next_block(product: Product, vectors: Vectors, basis: list[Vectors], seed: 
     against = basis[-2:]  # Only rounding lies along the older ones, and a second round takes that off.
     for _ in range(_MOST_ROUNDS):
         products = inner(vectors, [vectors, *against])
-        own, overlap = np.hsplit(products, [len(products)])
-        squares, axes = np.linalg.eigh(own - overlap @ overlap.T)
-        rounding = 1e-14 * np.trace(own) + 1e-300
-        weights = (axes / np.sqrt(np.maximum(squares, rounding))).T @ np.hstack([np.eye(len(own)), -overlap])
+        inner_products, overlap = np.hsplit(products, [len(products)])
+        squares, axes = np.linalg.eigh(inner_products - overlap @ overlap.T)
+        rounding = 1e-14 * np.trace(inner_products) + 1e-300
+        weights = (axes / np.sqrt(np.maximum(squares, rounding))).T @ np.hstack([np.eye(len(inner_products)), -overlap])
         parts = [vectors, *against]
         if squares[0] < rounding:  # Later rounds magnify this only where nothing else is left.
-            parts.append(product.noise(len(own), seed + 2))
-            weights = np.hstack([weights, np.eye(len(own)) * 1e-16 / product.size**0.5])
+            parts.append(product.noise(len(inner_products), seed + 2))
+            weights = np.hstack([weights, np.eye(len(inner_products)) * 1e-16 / product.size**0.5])
         vectors = combined(weights, parts)
-        if len(against) == len(basis) and squares[0] > max(_WELL_APART * own.max(), rounding):
+        if len(against) == len(basis) and squares[0] > max(_WELL_APART * inner_products.max(), rounding):
             return vectors
         against = basis
     raise ArithmeticError("The iteration's basis can't be made orthonormal.")
@@ -129,18 +134,20 @@ def _next_block(product: Product, vectors: Vectors, basis: list[Vectors], seed: 
 
 def inner(left: Vectors, parts: list[Vectors]) -> np.ndarray:
     """The inner products of some vectors with those of all the parts."""
-    return left.map(lambda own, *others: np.hstack([own @ other.T for other in others]), *parts).reduce(np.add, 1 << 20)
+    return left.map(lambda slab, *others: np.hstack([slab @ other.T for other in others]), *parts).reduce(
+        np.add, 1 << 20
+    )
 
 
 def combined(weights: np.ndarray, parts: list[Vectors]) -> Vectors:
     """`weights` times the vectors of all the parts, stacked."""
 
-    def combine(*own: np.ndarray) -> np.ndarray:
-        total = np.empty((len(weights), own[0].shape[1]))
-        shares = np.hsplit(np.ascontiguousarray(weights), np.cumsum(list(map(len, own)))[:-1])
+    def combine(*slabs: np.ndarray) -> np.ndarray:
+        total = np.empty((len(weights), slabs[0].shape[1]))
+        shares = np.hsplit(np.ascontiguousarray(weights), np.cumsum(list(map(len, slabs)))[:-1])
         for lo in range(0, total.shape[1], _STRETCH):  # A stretch of the sum stays in the cache.
             stretch = np.s_[:, lo : lo + _STRETCH]
-            total[stretch] = sum(share @ part[stretch] for share, part in zip(shares, own, strict=True))
+            total[stretch] = sum(share @ part[stretch] for share, part in zip(shares, slabs, strict=True))
         return total
 
-    return parts[0].map(combine, *parts[1:]).keep(final=True)
+    return parts[0].map(combine, *parts[1:]).persist(checkpoint=True)

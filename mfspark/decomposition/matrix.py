@@ -3,16 +3,16 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from mfspark.blocks.shards import Shards
+from mfspark.data.ids import keys_of
 from mfspark.decomposition.moments import Moments, merged, moments_of
+from mfspark.engines.shards import Shards
 from mfspark.errors import InputError
-from mfspark.io.ids import keys_of
 from mfspark.io.matrices import Data
 from mfspark.kernels import hashing
 
@@ -20,6 +20,8 @@ _SLAB_BYTES = 128 << 20
 
 
 class Chunk(NamedTuple):
+    """Some consecutive rows of a matrix, with their ids."""
+
     ids: pa.Array
     data: Data
     first: int = 0
@@ -28,22 +30,24 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Matrix:
+    """A partitioned matrix, with what one pass has learned about it."""
+
     chunks: Shards[Iterable[Chunk]]
     rows: int
     id_type: pa.DataType
     column_ids: pa.Array
     moments: Moments
     cells: int
-    """Stored values."""
+    """The number of stored values."""
     is_sparse: bool
-    """Whether any chunk is."""
+    """Whether any chunk is sparse."""
 
     @property
     def columns(self) -> int:
         return len(self.column_ids)
 
     def checksum(self) -> int:
-        """The same for the same rows in any order."""
+        """A hash that is the same for the same rows in any order."""
 
         def digest(chunks: Iterable[Chunk]) -> int:
             total = 0
@@ -58,8 +62,8 @@ class Matrix:
 
     def transposed(self, adjusted: Callable[[Data], Data]) -> "Matrix":
         """The transpose of the `adjusted` rows. Its columns are these rows' positions."""
-        workspace, width, is_sparse = self.chunks.workspace, self.columns, self.is_sparse
-        cores = workspace.context.defaultParallelism
+        engine, width, is_sparse = self.chunks.engine, self.columns, self.is_sparse
+        cores = engine.resources.cores
         slabs = min(width, cores * (1 + self.cells * 12 // (cores * _SLAB_BYTES)))  # Whole waves of tasks.
         edges = np.linspace(0, width, slabs + 1).astype(int).tolist()
 
@@ -74,33 +78,33 @@ class Matrix:
             yield Chunk(ids.take(np.arange(edges[slab], edges[slab + 1])), data)
 
         delivered = self.chunks.map(cut).shuffle(slabs)
-        flipped = delivered.map(join, delivered.share(self.column_ids), delivered.index)
-        return surveyed(flipped.keep_each(), self.column_ids.type, pa.array(np.arange(self.rows)))
+        flipped = delivered.map(join, delivered.broadcast(self.column_ids), delivered.index)
+        return surveyed(flipped.persist_each(), self.column_ids.type, pa.array(np.arange(self.rows)))
 
 
 class _Shape(NamedTuple):
-    """Of one chunk."""
+    """What the driver needs to know about one chunk."""
 
     rows: int
     columns: int
     cells: int
     is_sparse: bool
-    first_id: Any
+    first_id: object
 
 
 def surveyed(
     chunks: Shards[Iterable[Chunk]], id_type: pa.DataType | None, column_ids: pa.Array | None, products_up_to: int = 0
 ) -> Matrix:
     """The matrix of these chunks, after one pass. With no ids given, rows and columns are named by their positions."""
-    surveys = chunks.map(lambda own: _survey(own, products_up_to)).keep_close()
+    surveys = chunks.engine.persist_summaries(chunks.map(lambda partition: _survey(partition, products_up_to)))
     by_shard = surveys.map(operator.itemgetter(0)).collect()
-    shapes = [shape for own in by_shard for shape in own]
+    shapes = [shape for partition in by_shard for shape in partition]
     width = _common_width(shapes)
-    firsts = np.cumsum([0, *(sum(shape.rows for shape in own) for own in by_shard)]).tolist()
+    firsts = np.cumsum([0, *(sum(shape.rows for shape in partition) for partition in by_shard)]).tolist()
 
-    def placed(own: Iterable[Chunk], index: int) -> Iterator[Chunk]:
+    def placed(partition: Iterable[Chunk], index: int) -> Iterator[Chunk]:
         first = firsts[index]
-        for ids, data, _ in own:
+        for ids, data, _ in partition:
             yield Chunk(ids if id_type else pa.array(np.arange(first, first + len(ids))), data, first)
             first += len(ids)
 
@@ -123,7 +127,9 @@ def _survey(chunks: Iterable[Chunk], products_up_to: int) -> tuple[list[_Shape],
 
     def noted() -> Iterator[Data]:
         for ids, data, _ in chunks:
-            shapes.append(_Shape(data.shape[0], data.shape[1], data.size, sparse.issparse(data), ids[0].as_py()))
+            shapes.append(
+                _Shape(data.shape[0], data.shape[1], data.size, isinstance(data, sparse.sparray), ids[0].as_py())
+            )
             if shapes[-1].columns == shapes[0].columns:  # The driver refuses any other.
                 yield data
 

@@ -18,7 +18,7 @@ _SAMPLED_ROWS = 256
 
 @dataclass(frozen=True)
 class Moments:
-    """Of each column's values, without its gaps."""
+    """The count, mean and scatter of each column's values, without its gaps. Moments add up (Chan et al., 1983)."""
 
     count: np.ndarray
     mean: np.ndarray
@@ -37,10 +37,10 @@ class Moments:
 
 
 def moments_of(parts: Iterable[Data], products_up_to: int) -> Moments | None:
-    """Of parts of one width, if there are any. Parts up to `products_up_to` wide must have no gaps."""
+    """The moments of some parts of one width, with products if they are dense and at most `products_up_to` wide."""
     found, dense = None, None
     for data in parts:
-        if sparse.issparse(data):
+        if isinstance(data, sparse.sparray):
             found = merged(found, _of_sparse(data))
         else:
             dense = dense or _DenseSums(data.shape[1], data.shape[1] <= products_up_to)
@@ -49,12 +49,13 @@ def moments_of(parts: Iterable[Data], products_up_to: int) -> Moments | None:
 
 
 def merged(first: Moments | None, second: Moments | None) -> Moments | None:
+    """The sum of two moments, either of which may be absent."""
     return first + second if first and second else first or second
 
 
 def add_products(upper: np.ndarray, tile: Data) -> None:
     """Add tileᵀ tile to the upper triangle of a matrix."""
-    if sparse.issparse(tile):
+    if isinstance(tile, sparse.sparray):
         product = (tile.T @ tile).tocoo()
         upper[product.row, product.col] += product.data
     else:  # BLAS takes Fortran order, in which `upper` is its own transpose.
@@ -63,7 +64,7 @@ def add_products(upper: np.ndarray, tile: Data) -> None:
 
 
 def add_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """matrix + left rightᵀ, in the matrix's place."""
+    """Add left rightᵀ to a matrix in place, and return it."""
     return blas.dger(1.0, right, left, a=matrix.T, overwrite_a=True).T
 
 
@@ -105,7 +106,7 @@ def _centres(data: np.ndarray) -> np.ndarray:
     return largest + np.nansum(below, 0) / np.maximum((~np.isnan(below)).sum(0), 1)
 
 
-def _of_sparse(data: Data) -> Moments:
+def _of_sparse(data: sparse.csr_array) -> Moments:
     rows, width = data.shape
     known = ~np.isnan(data.data)
     columns, values = data.indices[known], data.data[known]

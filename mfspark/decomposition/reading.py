@@ -2,29 +2,30 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from mfspark.blocks.cells import Block, ScannedRatings, scan_ratings
+from mfspark.blocks.building import ScannedRatings, scan_ratings
 from mfspark.blocks.plan import Size, plan_for
-from mfspark.blocks.scans import rebatched, scan
-from mfspark.blocks.shards import Shards
+from mfspark.blocks.summary import row_counts
 from mfspark.blocks.surveys import check_numbers, within
-from mfspark.blocks.workspace import Workspace
+from mfspark.data.block import RatingBlock
+from mfspark.data.ids import IdIndex, positions_in
 from mfspark.decomposition.matrix import Chunk, Matrix, surveyed
-from mfspark.io.columns import given_header
-from mfspark.io.ids import Ids, positions_in
+from mfspark.engines.shards import Engine, Shards
 from mfspark.io.matrices import Data, MatrixReader, check_values, compact
 from mfspark.io.ratings import RatingsReader
-from mfspark.io.table import Table
+from mfspark.io.table import Table, rebatched
 from mfspark.io.window import Window
-from mfspark.options.tables import MatrixLayout, Reading, Spread
+from mfspark.json_types import Json
+from mfspark.options.decomposition import MatrixJob
+from mfspark.options.tables import Partitioning, Reading
 
 _CHUNK_BYTES = 12 << 20
 _TASK_BYTES = 1 << 30  # Every task returns sums of the same size, so fewer tasks are cheaper.
@@ -34,30 +35,30 @@ _CELLS_A_CHUNK = 4_000_000
 _ROWS_A_CHUNK = 250_000  # Each row becomes a dense row of scores.
 
 
-class Source(NamedTuple):
+class MatrixInput(NamedTuple):
+    """A matrix, with the account of its table's rows and the time of the newest."""
+
     matrix: Matrix
-    layout: dict[str, Any]
+    layout: Json
     """How the table was read, for `transform` to repeat."""
-    rows: dict[str, Any]
+    rows: Json
     newest: int | None
-    exchange: str
 
 
 def read_matrix(
-    workspace: Workspace,
+    engine: Engine,
     table: Table,
-    given: Mapping[str, Any],
+    job: MatrixJob,
     check_shape: Callable[[int, int], None] = lambda rows, columns: None,
     products_up_to: int = 0,
-) -> Source:
-    """`check_shape` is told the rough shape, 0 where unknown, as early as it can be.
+) -> MatrixInput:
+    """Read a table in any layout. `check_shape` is told the rough shape, 0 where unknown, as early as it can be.
 
     A dense matrix of at most `products_up_to` columns has its AᵀA summed in the same pass as its means.
     """
-    layout, reading, spread = MatrixLayout.pick(given), Reading.pick(given), Spread.pick(given)
-    reader, gaps_allowed = MatrixReader.of(table, layout, reading), layout.missing == "mean"
+    reader, gaps_allowed = MatrixReader.of(table, job, job), job.missing == "mean"
     if reader is None:
-        return _of_ratings(workspace, table, layout, reading, spread, check_shape)
+        return _of_ratings(engine, table, job, check_shape)
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
         for batch in rebatched(batches, _CHUNK_BYTES):
@@ -65,41 +66,40 @@ def read_matrix(
             yield Chunk(ids.take(np.arange(len(ids))), checked_rows(reader, batch, None, gaps_allowed))
 
     dropped, newest = Counter[str](), None
-    if window := Window.of(table, reading):
-        table, dropped, newest = within(workspace, table.select(list({*reader.columns, window.column})), window)
-    check_numbers(workspace, table, reader.numeric)
+    if window := Window.of(table, job):
+        table, dropped, newest = within(engine, table.select(list({*reader.columns, window.column})), window)
+    check_numbers(engine, table, reader.numeric)
     check_shape(table.rows or 0, len(reader.numeric))
-    task_bytes = min(_TASK_BYTES, workspace.resources.task_memory // 4)
-    chunks: Shards[Iterable[Chunk]] = scan(workspace, table, reader.columns, task_bytes, not reader.id).map(read)
-    if not (table.pieces and workspace.shares_disk and len(reader.numeric) <= _QUICK_TO_REREAD):
-        chunks = chunks.keep_each()
+    task_bytes = min(_TASK_BYTES, engine.resources.task_memory // 4)
+    chunks: Shards[Iterable[Chunk]] = engine.scan(table, reader.columns, task_bytes, not reader.id).map(read)
+    if not (engine.reads_directly(table) and len(reader.numeric) <= _QUICK_TO_REREAD):
+        chunks = chunks.persist_each()
     id_type, names = table.type_of(reader.id) if reader.id else None, pa.array(reader.numeric) or None
     matrix = surveyed(chunks, id_type, names, 0 if gaps_allowed else products_up_to)
-    described = {"missing": layout.missing, "features_col": reader.features, "columns": list(reader.numeric)}
-    rows = {"read": matrix.rows + dropped.total(), "used": matrix.rows, "dropped": dropped}
-    return Source(matrix, described, rows, newest, spread.exchange)
+    described = {"missing": job.missing, "features_col": reader.features, "columns": list(reader.numeric)}
+    rows = row_counts(matrix.rows, dropped)
+    return MatrixInput(matrix, described, rows, newest)
 
 
 def _of_ratings(
-    workspace: Workspace,
+    engine: Engine,
     table: Table,
-    layout: MatrixLayout,
-    reading: Reading,
-    spread: Spread,
+    job: MatrixJob,
     check_shape: Callable[[int, int], None],
-) -> Source:
-    reader, gaps_allowed = RatingsReader.for_training(table, reading), layout.missing == "mean"
-    scanned, blocks = rating_blocks(workspace, table, reader, spread)
-    tally = scanned.tally
-    check_shape(tally.users.estimate, tally.items.estimate)
-    blocks = blocks.keep()
-    ids = _all_items(blocks, reader.item_type, tally.items.estimate)
-    chunks = blocks.map(lambda block, ids: chunks_of(block, ids, gaps_allowed), blocks.share(ids)).keep_each()
-    described = {"missing": layout.missing, "reading": asdict(reader.found(reading)), "header": given_header(table)}
-    return Source(surveyed(chunks, reader.user_type, ids), described, tally.rows, tally.newest, spread.exchange)
+) -> MatrixInput:
+    reader, gaps_allowed = RatingsReader.for_training(table, job.only(Reading)), job.missing == "mean"
+    scanned, blocks = rating_blocks(engine, table, reader, job)
+    summary = scanned.summary
+    check_shape(summary.users.estimate, summary.items.estimate)
+    blocks = blocks.persist()
+    ids = _all_items(blocks, reader.item_type, summary.items.estimate)
+    chunks = blocks.map(lambda block, ids: chunks_of(block, ids, gaps_allowed), blocks.broadcast(ids)).persist_each()
+    described = {"missing": job.missing, "reading": asdict(reader.reading), "header": reader.header}
+    return MatrixInput(surveyed(chunks, reader.user_type, ids), described, summary.rows, summary.newest)
 
 
 def checked_rows(reader: MatrixReader, batch: pa.RecordBatch, width: int | None, gaps_allowed: bool) -> Data:
+    """A batch's rows, once their width and values have been checked."""
     data = reader.read(batch, width)
     check_values(
         data,
@@ -111,16 +111,17 @@ def checked_rows(reader: MatrixReader, batch: pa.RecordBatch, width: int | None,
 
 
 def rating_blocks(
-    workspace: Workspace, table: Table, reader: RatingsReader, spread: Spread
-) -> tuple[ScannedRatings, Shards[Block]]:
-    scanned = scan_ratings(workspace, table, replace(reader, keeps_gaps=True), np.float64)
+    engine: Engine, table: Table, reader: RatingsReader, options: Partitioning
+) -> tuple[ScannedRatings, Shards[RatingBlock]]:
+    """A ratings table as blocks of users, with repeats summed."""
+    scanned = scan_ratings(engine, table, replace(reader, gaps="keep", dtype=np.float64))
     scanned.require_rows()
-    tally = scanned.tally
-    plan = plan_for(Size.of(tally, 1), workspace.resources, spread)
+    summary = scanned.summary
+    plan = plan_for(Size.of(summary, 1), engine, options)
     return scanned, scanned.user_blocks(plan.blocks, "sum")
 
 
-def chunks_of(block: Block, column_ids: pa.Array, gaps_allowed: bool) -> Iterator[Chunk]:
+def chunks_of(block: RatingBlock, column_ids: pa.Array, gaps_allowed: bool) -> Iterator[Chunk]:
     """A block's rows over the given columns; its other columns are left out."""
     starts, columns, values = block.ratings.renumbered(positions_in(column_ids, block.column_ids.values))
     starts = starts.astype(np.int32)
@@ -131,8 +132,8 @@ def chunks_of(block: Block, column_ids: pa.Array, gaps_allowed: bool) -> Iterato
         yield Chunk(ids.take(np.arange(lo, min(lo + step, len(ids)))), compact(data[lo : lo + step]))
 
 
-def _all_items(blocks: Shards[Block], kind: pa.DataType, about: int) -> pa.Array:
+def _all_items(blocks: Shards[RatingBlock], kind: pa.DataType, about: int) -> pa.Array:
     items = blocks.map(lambda block: block.column_ids.values).reduce(
-        lambda a, b: Ids.union([a, b], kind)[0].values, 32 * about
+        lambda a, b: IdIndex.union([a, b], kind)[0].values, 32 * about
     )
     return items.take(pc.sort_indices(items))

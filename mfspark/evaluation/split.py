@@ -6,17 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from mfspark.blocks.scans import scan
-from mfspark.blocks.shards import Shards
-from mfspark.blocks.surveys import settled_window
-from mfspark.blocks.workspace import Workspace
+from mfspark.blocks.surveys import resolve_window
+from mfspark.data.ids import as_ids, check_id_type, keys_of
+from mfspark.engines.shards import Engine, Shards
 from mfspark.errors import InputError
 from mfspark.io import columns
-from mfspark.io.ids import as_ids, check_id_type, keys_of
 from mfspark.io.table import Table
 from mfspark.io.window import Window
 from mfspark.kernels import hashing
-from mfspark.options.recommendation import Split
+from mfspark.options.als import SplitJob
 
 _BUCKETS = 1 << 13
 _BEFORE_ALL = -(1 << 62)
@@ -24,14 +22,14 @@ _BEFORE_ALL = -(1 << 62)
 Chooser = Callable[[pa.RecordBatch], np.ndarray]
 
 
-def split(table: Table, options: Split) -> tuple[Table, Table]:
-    """(train, test). Rows that lack an id or a time go to train, where the fit counts them as dropped."""
+def split_table(engine: Engine, table: Table, options: SplitJob) -> tuple[Table, Table]:
+    """The training and the test rows. Those that lack an id or a time go to training, which counts them as dropped."""
     find = columns.find if options.time_col else columns.require
     found = find(table, "user", options.user_col), find(table, "item", options.item_col)
     ids = {name: check_id_type(table.type_of(name), name) for name in found if name}
     if options.time_col:
         window = Window(columns.named(table, options.time_col, "--time-col"), None, None, options.time_format)
-        needed, is_test = [*ids, window.column], _latest(table, ids, window, options.test_fraction)
+        needed, is_test = [*ids, window.column], _latest(engine, table, ids, window, options.test_fraction)
     else:
         needed, is_test = list(ids), _random_pairs(ids, options)
     return table.filter(needed, lambda batch: ~is_test(batch)), table.filter(needed, is_test)
@@ -45,7 +43,7 @@ def _with_ids(batch: pa.RecordBatch, ids: dict[str, pa.DataType]) -> tuple[list[
     return found, named
 
 
-def _random_pairs(ids: dict[str, pa.DataType], options: Split) -> Chooser:
+def _random_pairs(ids: dict[str, pa.DataType], options: SplitJob) -> Chooser:
     def is_test(batch: pa.RecordBatch) -> np.ndarray:
         found, chosen = _with_ids(batch, ids)
         users, items = (keys_of(column.filter(chosen)) for column in found)
@@ -55,17 +53,18 @@ def _random_pairs(ids: dict[str, pa.DataType], options: Split) -> Chooser:
     return is_test
 
 
-def _latest(table: Table, ids: dict[str, pa.DataType], unsettled: Window, test_fraction: float) -> Chooser:
+def _latest(
+    engine: Engine, table: Table, ids: dict[str, pa.DataType], unresolved: Window, test_fraction: float
+) -> Chooser:
     def times_of(batch: pa.RecordBatch) -> np.ndarray:
         return np.where(_with_ids(batch, ids)[1], window.times(batch).fill_null(_BEFORE_ALL).to_numpy(), _BEFORE_ALL)
 
     def sort(batches: Iterable[pa.RecordBatch]) -> Iterator[np.ndarray]:
         return (np.sort(times[times > _BEFORE_ALL]) for times in map(times_of, batches))
 
-    with Workspace(table.spark) as workspace:
-        window = settled_window(workspace, table, unsettled)
-        runs = scan(workspace, table, list(dict.fromkeys([*ids, window.column]))).map(sort).keep_each(replicated=False)
-        last_training = _last_training_time(runs, 1 - test_fraction, window.column)
+    window = resolve_window(engine, table, unresolved)
+    runs = engine.scan(table, list(dict.fromkeys([*ids, window.column]))).map(sort).persist_each(replicated=False)
+    last_training = _last_training_time(runs, 1 - test_fraction, window.column)
     return lambda batch: times_of(batch) > last_training
 
 

@@ -1,1 +1,1 @@
-"""Reading and checking tables, and writing results safely. The only package that touches Hadoop."""
+"""Reading and checking users' tables. Start at `sources.py`."""

@@ -22,6 +22,7 @@ HEADERLESS = ("user", "item", "rating")
 
 
 def is_usual(name: str, role: str) -> bool:
+    """Whether a column has one of the usual names for a role."""
     return re.fullmatch(_USUAL[role], _plain(name)) is not None
 
 
@@ -54,14 +55,16 @@ def find(table: Table, role: str, given: str | None = None, trained: str | None 
 
 
 def require(table: Table, role: str, given: str | None = None, trained: str | None = None) -> str:
+    """The column that `find` finds, or an error that lists the table's columns."""
     found = find(table, role, given, trained)
     if found is None:
-        hint = doubt(table) or (" If that is the first row of data, give --header no." if table.text else "")
+        hint = headerless_hint(table) or (" If that is the first row of data, give --header no." if table.text else "")
         raise InputError(f"No column looks like the {role}. Name it with --{role}-col from: {listing(table)}.{hint}")
     return found
 
 
 def named(table: Table, name: str, option: str) -> str:
+    """The column that an option names, in any spelling or by its position in a headerless file."""
     found = _spelled_like(table, name)
     if not found and table.headerless:
         found = [other for n, other in enumerate(table.names) if name in (f"column{n}", *HEADERLESS[n : n + 1])]
@@ -73,18 +76,14 @@ def named(table: Table, name: str, option: str) -> str:
 
 
 def listing(table: Table) -> str:
+    """A table's columns for a message."""
     names = [name for name in table.names if name != POSITION]
     return ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
 
 
-def given_header(table: Table) -> list[str] | None:
-    """The names that the options gave to a headerless file's columns, for a model to give to its like."""
-    return [name for name in table.names if name != POSITION] if table.headerless else None
-
-
-def doubt(table: Table) -> str:
+def headerless_hint(table: Table) -> str:
     """Why a headerless file's first columns were not given their usual roles, as a sentence to end a message."""
-    return table.text.doubt if table.text else ""
+    return table.text.hint if table.text else ""
 
 
 def _spelled_like(table: Table, name: str) -> list[str]:

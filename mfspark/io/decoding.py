@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from mfspark.errors import InputError
-from mfspark.io.locations import Location
+from mfspark.storage.locations import Location
 
 MAX_BYTES = 4 << 30
 _CHUNK_BYTES = 8 << 20

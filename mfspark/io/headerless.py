@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mfspark.data.arrays import is_number
 from mfspark.io.columns import HEADERLESS
-from mfspark.io.schemas import is_number
 
 _MOST_COLUMNS = 4
 _FEWEST_ROWS = 8
@@ -37,12 +37,12 @@ def guessed_roles(rows: pa.Table, given: Mapping[str, int], could_be_matrix: boo
             f" It has no header and {shape}, so it could be a matrix or each user's list of items, as well as "
             "ratings. If it is ratings, give --user-col column0 --item-col column1; if not, write one pair a row."
         )
-    doubt = ""
+    hint = ""
     if "rating" in guessed and _are_times(rows.column(2)):
-        doubt = " It has no header, and column2 looks like times, for which there is --time-col column2."
+        hint = " It has no header, and column2 looks like times, for which there is --time-col column2."
     elif width > _MOST_COLUMNS:
-        doubt = " It has no header, and too many columns to assume that the third is the rating."
-    return {role: n for role, n in guessed.items() if role != "rating" or not doubt} | dict(given), doubt
+        hint = " It has no header, and too many columns to assume that the third is the rating."
+    return {role: n for role, n in guessed.items() if role != "rating" or not hint} | dict(given), hint
 
 
 def _other_shape(rows: pa.Table, could_be_matrix: bool) -> str | None:

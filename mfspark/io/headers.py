@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from mfspark.errors import InputError
 from mfspark.io.columns import PANDAS_INDEX, could_be_id
-from mfspark.io.locations import Location
 from mfspark.io.spellings import GAPS, NUMBER
 from mfspark.progress import log
+from mfspark.storage.locations import Location
 
 
 class Line(NamedTuple):

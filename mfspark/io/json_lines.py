@@ -9,7 +9,7 @@ import pyarrow.json
 
 from mfspark.errors import InputError
 from mfspark.io.decoding import decoded
-from mfspark.io.locations import Location
+from mfspark.storage.locations import Location
 
 _EXACT_DOUBLES = 2.0**53
 

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from mfspark.errors import InputError
-from mfspark.io.locations import Location
 from mfspark.progress import log
+from mfspark.storage.locations import Location
 
 _MARKERS = ("_started_", "_committed_")
 

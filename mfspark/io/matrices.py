@@ -3,22 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from mfspark.data.arrays import is_number
 from mfspark.errors import InputError
 from mfspark.io import columns, spellings
 from mfspark.io.columns import POSITION
-from mfspark.io.schemas import is_list, is_number, is_vector
+from mfspark.io.schemas import is_list, is_vector
 from mfspark.io.table import Table
 from mfspark.options.tables import MatrixLayout, Reading
 
-Data = Any
-"""A NumPy matrix or a SciPy CSR array, with NaN for gaps."""
+Data: TypeAlias = np.ndarray | sparse.csr_array
+"""Some rows of a matrix, dense or sparse, with NaN for gaps."""
 
 _DENSE_SHARE = 0.25
 _PLAIN_NUMBERS = (pa.float32(), pa.float64(), pa.int64(), pa.int32())
@@ -26,13 +27,15 @@ _PLAIN_NUMBERS = (pa.float32(), pa.float64(), pa.int64(), pa.int32())
 
 @dataclass(frozen=True)
 class MatrixReader:
+    """Which columns of a table hold a matrix: one of arrays or several of numbers, and the rows' ids."""
+
     features: str | None
     numeric: tuple[str, ...]
     id: str | None
 
     @classmethod
     def of(cls, table: Table, layout: MatrixLayout, reading: Reading) -> Self | None:
-        """None where the table is to be read as ratings."""
+        """The reader that the options ask for, or None where the table is to be read as ratings."""
         id_ = columns.find(table, "id", layout.id_col) or (POSITION if POSITION in table.names else None)
         named_ratings = any((reading.user_col, reading.item_col, reading.rating_col, reading.event_col))
         if named_ratings and (layout.columns or layout.exclude or layout.features_col):
@@ -56,7 +59,7 @@ class MatrixReader:
         if len(arrays) != 1 or is_ratings:
             raise InputError(
                 "Say where the matrix is: --features-col NAME, --columns a,b,f_*, --exclude label, or --user-col and "
-                f"--item-col. The input's columns are: {columns.listing(table)}.{columns.doubt(table)}"
+                f"--item-col. The input's columns are: {columns.listing(table)}.{columns.headerless_hint(table)}"
             )
         return cls(array_column(table, arrays[0]), (), id_)
 
@@ -65,12 +68,13 @@ class MatrixReader:
         return list(dict.fromkeys(name for name in (self.id, self.features, *self.numeric) if name))
 
     def row_name(self, batch: pa.RecordBatch, row: int) -> str:
+        """A row of a batch, for a message."""
         if self.id == POSITION:
             return f"row {batch.column(POSITION)[row]} (counting from 0)"
         return f"the row with {self.id} {batch.column(self.id)[row].as_py()!r}" if self.id else f"row {row} of a batch"
 
     def read(self, batch: pa.RecordBatch, width: int | None = None) -> Data:
-        """`width` is the number of columns to insist on; by default, the batch's most common."""
+        """A batch's rows, which must all have `width` values; by default, the batch's most common number."""
         if self.features is None:
             return _side_by_side(batch.select(self.numeric))
         rows = batch.column(self.features)
@@ -107,22 +111,23 @@ def _side_by_side(batch: pa.RecordBatch) -> np.ndarray:
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 
 
-def compact(data: Data) -> Data:
-    """Dense where that is faster and not much larger."""
+def compact(data: sparse.csr_array) -> Data:
+    """Sparse rows as they are, or dense where that is faster and not much larger."""
     return data.toarray() if data.nnz > _DENSE_SHARE * data.shape[0] * data.shape[1] else data
 
 
 def check_values(
-    data: Data, gaps_allowed: bool, row_name: Callable[[int], str], column_name: Callable[[int], Any]
+    data: Data, gaps_allowed: bool, row_name: Callable[[int], str], column_name: Callable[[int], object]
 ) -> None:
-    values = data.data if sparse.issparse(data) else data
+    """Refuse infinite values, and NaN unless gaps are allowed, by their row and column."""
+    values: np.ndarray = data.data if isinstance(data, sparse.sparray) else data
     if np.isfinite(values).all():
         return
     faulty = np.isinf(values) if gaps_allowed else ~np.isfinite(values)
     if not faulty.any():
         return
     at = int(faulty.argmax())
-    if sparse.issparse(data):
+    if isinstance(data, sparse.sparray):
         row, column = int(np.searchsorted(data.indptr, at, "right")) - 1, int(data.indices[at])
     else:
         row, column = divmod(at, data.shape[1])
@@ -133,6 +138,7 @@ def check_values(
 
 
 def array_column(table: Table, name: str) -> str:
+    """The column of this name, which must hold arrays of numbers or ML vectors."""
     name = columns.named(table, name, "--features-col")
     kind = table.type_of(name)
     if not (is_vector(kind) or (is_list(kind) and _is_numeric(kind.value_type))):
@@ -151,7 +157,7 @@ def _chosen(table: Table, layout: MatrixLayout, keys: set[str | None]) -> tuple[
     present = set(table.names)
     free = [name for name in table.names if name not in keys and not columns.is_row_index(name)]
 
-    def matching(patterns: tuple[str, ...], option: str) -> list[str]:
+    def matching(patterns: Sequence[str], option: str) -> list[str]:
         found = []
         for pattern in patterns:
             wild = [] if pattern in present else [name for name in free if fnmatchcase(name.lower(), pattern.lower())]

@@ -15,12 +15,12 @@ from mfspark.errors import InputError
 from mfspark.io import schemas
 from mfspark.io.columns import POSITION
 from mfspark.io.listing import DataFile, partition_types, partition_values
-from mfspark.io.locations import Local, Location
 from mfspark.io.row_groups import row_groups
 from mfspark.io.scratch import table_of_rows
 from mfspark.io.session import shares_disk
 from mfspark.io.spark_files import is_hidden_from_spark, read_files, root_of, with_positions
 from mfspark.io.table import Piece, Table, column
+from mfspark.storage.locations import Local, Location
 
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _OLD_CALENDAR = {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from mfspark.errors import InputError
 from mfspark.io import schemas
 from mfspark.io.columns import POSITION
-from mfspark.io.locations import Local, Location
 from mfspark.io.table import BATCH_BYTES, Piece
+from mfspark.storage.locations import Local, Location
 
 _PIECES_A_FILE = 16
 _ROWS_OF_WIDE_BATCH = 1024
@@ -64,6 +64,7 @@ class _RowGroups:
     size: int
     schema: pa.Schema
     partition: dict[str, pa.Scalar]
+    is_file = True
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         wanted, first = pa.schema(map(self.schema.field, columns)), self.first

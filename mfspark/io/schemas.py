@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from pyspark.sql import types as spark_types
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 
+from mfspark.data.arrays import is_number
 from mfspark.errors import InputError
 
 _PLAIN = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20, 0)}
@@ -16,16 +17,19 @@ _PLAIN |= {pa.float16(): pa.float32(), pa.date64(): pa.date32()}
 
 
 def to_arrow(schema: spark_types.StructType) -> pa.Schema:
+    """A Spark schema as Arrow's."""
     return pa.schema([(field.name, _arrow_type(field.dataType)) for field in schema])
 
 
 def to_spark(schema: pa.Schema) -> spark_types.StructType:
+    """An Arrow schema as Spark's."""
     return spark_types.StructType(
         [spark_types.StructField(field.name, spark_type(field.type), field.nullable) for field in schema]
     )
 
 
 def spark_type(kind: pa.DataType) -> spark_types.DataType:
+    """An Arrow type as Spark's."""
     return from_arrow_type(kind, prefer_timestamp_ntz=True)
 
 
@@ -82,6 +86,7 @@ def conformed(column: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Whether a type is any of Arrow's kinds of list."""
     lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
     return isinstance(kind, lists) and not pa.types.is_map(kind)
 
@@ -89,10 +94,6 @@ def is_list(kind: pa.DataType) -> bool:
 def is_vector(kind: pa.DataType) -> bool:
     """Whether this is how Spark stores an ML vector."""
     return pa.types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def widest(kinds: set[pa.DataType]) -> pa.DataType | None:
@@ -119,3 +120,11 @@ def place_of(stored: pa.Schema, name: str) -> int | None:
     if len(places) > 1:
         raise InputError(f"A file of the input has {len(places)} columns named {name!r}. Give each its own name.")
     return places[0] if places else None
+
+
+def assumed_row_bytes(schema: pa.Schema) -> int:
+    """A guess at a row's size, generous enough for arrays and text that are many times as long as usual."""
+    return sum(
+        64 << 10 if pa.types.is_nested(kind) else 256 if kind in (pa.string(), pa.binary()) else 32
+        for kind in schema.types
+    )

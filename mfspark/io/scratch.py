@@ -5,21 +5,20 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
 from mfspark.io import schemas
-from mfspark.io.locations import Local
 from mfspark.io.row_groups import row_groups
 from mfspark.io.session import scratch_folder, shares_disk
 from mfspark.io.table import BATCH_BYTES, Table
+from mfspark.storage.locations import Local
 
 
 def table_of_rows(spark: SparkSession, rows: pa.Table) -> Table:
-    """Rows that the driver holds."""
+    """A table of rows that the driver holds."""
     step = max(1, BATCH_BYTES * len(rows) // max(1, rows.nbytes))
     schema = rows.schema
     if shares_disk(spark):
@@ -34,7 +33,7 @@ def table_of_rows(spark: SparkSession, rows: pa.Table) -> Table:
 
 
 def table_of_files(spark: SparkSession, schema: pa.Schema, folder: Path, files: Sequence[Path]) -> Table:
-    """Parquet files that we wrote to a scratch folder, which the table now owns."""
+    """A table of Parquet files that we wrote to a scratch folder, which the table now owns."""
     footers = {file: pq.read_metadata(file) for file in files}
     pieces = [piece for file, footer in footers.items() for piece in row_groups(Local(file), footer, schema, {})]
     uris = [f"file:{file}" for file in files]
@@ -69,6 +68,7 @@ def write_parquet(sink: Path | pa.NativeFile, schema: pa.Schema, batches: Iterab
 
 
 def pack(rows: pa.Table) -> bytes:
+    """Rows as the bytes of an Arrow stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_table(rows)
@@ -78,7 +78,7 @@ def pack(rows: pa.Table) -> bytes:
 def unpacked_frame(packed: DataFrame, schema: pa.Schema) -> DataFrame:
     """The rows inside a DataFrame of `pack`ed tables."""
 
-    def unpack(batches: Any) -> Iterator[pa.RecordBatch]:
+    def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for part in batch.column(0):
                 yield from pa.ipc.open_stream(part.as_buffer())
@@ -89,6 +89,7 @@ def unpacked_frame(packed: DataFrame, schema: pa.Schema) -> DataFrame:
 @dataclass(frozen=True)
 class _Packed:
     content: bytes
+    is_file = False
 
     @property
     def size(self) -> int:

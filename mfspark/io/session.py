@@ -18,7 +18,8 @@ SHARED_DISK = "spark.mfspark.sharedDisk"
 _SECRET_NAMES = re.compile(r"secret|password|token|credential|access.?key|account.?key|private.?key|\.sas\b", re.I)
 
 
-def require_classic(spark: Any) -> None:
+def require_classic(spark: SparkSession) -> None:
+    """Refuse a Spark Connect session."""
     if ".connect." in type(spark).__module__:
         raise InputError(
             "mfspark needs a classic Spark session, and this one uses Spark Connect. "
@@ -27,6 +28,7 @@ def require_classic(spark: Any) -> None:
 
 
 def is_local(spark: SparkSession) -> bool:
+    """Whether tasks run in the driver's JVM."""
     return re.fullmatch(r"local(\[.*\])?", str(spark.sparkContext.master)) is not None
 
 
@@ -48,6 +50,7 @@ def scratch_folder() -> Path:
 
 
 def without_secrets(message: str, spark: SparkSession | None) -> str:
+    """A message without the session's secret settings, and without the secrets in its URLs."""
     settings = []
     with suppress(Py4JError, ConnectionError):  # The failure at hand may be the JVM's death.
         settings = spark.sparkContext.getConf().getAll() if spark else []

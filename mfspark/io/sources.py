@@ -14,13 +14,14 @@ from mfspark.io.columns import HEADERLESS, POSITION
 from mfspark.io.decoding import ending, require_within_limit
 from mfspark.io.json_lines import read_json_lines
 from mfspark.io.listing import DataFile, data_files, partition_types, partition_values, uncommitted_in
-from mfspark.io.locations import CATALOG, Location, locate
 from mfspark.io.parquet import open_parquet
 from mfspark.io.scratch import table_of_rows
 from mfspark.io.spark_files import open_orc
 from mfspark.io.table import Table, column
 from mfspark.io.text_tables import Usage, read_text
-from mfspark.options.jobs import Text
+from mfspark.options.files import FileFormat
+from mfspark.storage.locations import Location
+from mfspark.storage.locations.hadoop import CATALOG, locate
 
 _ENDINGS = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".orc": "orc"}
 _ENDINGS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), "json")
@@ -28,7 +29,7 @@ _AS_WRITTEN = "__as_written_"
 
 
 def open_table(
-    spark: SparkSession, source: str, dialect: Text, usage: Usage | None = None, where: str | None = None
+    spark: SparkSession, source: str, dialect: FileFormat, usage: Usage | None = None, where: str | None = None
 ) -> Table:
     """The rows that match `where` of Parquet, ORC, text or JSON files, a table format, or `table:NAME`."""
     usage = usage or Usage()
@@ -99,7 +100,9 @@ def _json_rows(files: list[DataFile], encoding: str, usage: Usage) -> pa.Table:
     return rows.cast(pa.schema([(field.name, schemas.as_spark_reads(field.type)) for field in rows.schema]))
 
 
-def _open_text(spark: SparkSession, files: list[DataFile], dialect: Text, usage: Usage, where: str | None) -> Table:
+def _open_text(
+    spark: SparkSession, files: list[DataFile], dialect: FileFormat, usage: Usage, where: str | None
+) -> Table:
     typed, passed, origin = read_text(files, dialect, usage)
     if where is None:
         table = table_of_rows(spark, _numbered(passed, usage.numbers_rows))

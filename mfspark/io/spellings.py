@@ -1,11 +1,11 @@
-"""Numbers and times as people write them. `settling.py` decides which spelling a whole column has."""
+"""Numbers and times as people write them. `inference.py` decides which spelling a whole column has."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mfspark.data.arrays import is_number
 from mfspark.errors import InputError
-from mfspark.io.schemas import is_number
 
 NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")

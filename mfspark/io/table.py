@@ -1,11 +1,12 @@
 """A table that Spark can always read, and that tasks read themselves where that gives the same rows."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from pyspark.sql.types import UserDefinedType
 from mfspark.errors import InputError
 from mfspark.io import schemas
 from mfspark.io.functions import Compute, arrow_column
-from mfspark.io.session import require_classic, shares_disk
+from mfspark.io.session import require_classic
 
 BATCH_BYTES = 16 << 20
 _COMPUTED = "__mfspark_computed"
@@ -28,9 +29,14 @@ class Piece(Protocol):
 
     @property
     def size(self) -> int:
-        """Roughly its bytes in memory."""
+        """Roughly the piece's bytes in memory."""
 
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+    @property
+    def is_file(self) -> bool:
+        """Whether the piece only names its rows, and so is cheap to send to every task."""
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Some columns of its rows."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class TextOrigin:
     """What is known about a table that was read from delimited text."""
 
     headerless: bool
-    doubt: str
+    hint: str
     """Why the first three columns were not taken for the user, the item and the rating, as a sentence."""
     decimal_commas: bool
     place_of: Callable[[str, str], str | None]
@@ -47,23 +53,24 @@ class TextOrigin:
 
 @dataclass(eq=False)
 class Table:
+    """Rows with a schema, as a DataFrame and, where tasks can read them without Spark, as `pieces`."""
+
     spark: SparkSession
     schema: pa.Schema
     make_frame: Callable[[], DataFrame]
-    """Deferred, because starting Spark SQL takes longer than a small job."""
+    """Makes the DataFrame when it is first needed, because starting Spark SQL takes longer than a small job."""
     pieces: Sequence[Piece] | None = None
     files: Sequence[Path] = ()
     """The driver's files that hold exactly these rows in this schema, and so can be copied as they are."""
     rows: int | None = None
-    """Where that is known without reading them."""
+    """The number of rows, where that is known without reading them."""
     text: TextOrigin | None = None
-    discard: Any = None
+    discard: "weakref.finalize[..., Table] | None" = None
     """Frees what backs this table, when it is collected."""
 
     @classmethod
-    def of(cls, source: "DataFrame | Table") -> "Table":
-        if isinstance(source, Table):
-            return source
+    def of(cls, source: DataFrame) -> "Table":
+        """A DataFrame as a table."""
         if not hasattr(source, "sparkSession"):
             raise InputError(f"Expected a Spark DataFrame, not {type(source).__name__}; use spark.createDataFrame.")
         require_classic(source.sparkSession)
@@ -74,10 +81,12 @@ class Table:
         return list(self.schema.names)
 
     def type_of(self, name: str) -> pa.DataType:
+        """A column's type."""
         return self.schema.field(name).type
 
     @cached_property
     def frame(self) -> DataFrame:
+        """The table as a DataFrame."""
         # DataFrames derived from this one don't refer to it, so from now on the data lives as long as the session.
         if self.discard:
             self.discard.detach()
@@ -93,6 +102,7 @@ class Table:
         return f"{value!r} ({place})" if place else repr(value)
 
     def select(self, names: Sequence[str]) -> "Table":
+        """The table with only these columns."""
         schema = pa.schema([self.schema.field(name) for name in names])
         narrowed = dataclasses.replace(self, schema=schema, files=(), discard=None)
         narrowed.make_frame = lambda: self.frame.select(*map(column, names))
@@ -134,10 +144,24 @@ class Table:
     def _mapped(self, added: pa.Schema, make_frame: Callable[[], DataFrame], change: Change) -> "Table":
         # Only Spark's writer marks a struct as an ML vector.
         direct = (
-            self.pieces is not None and shares_disk(self.spark) and not any(map(schemas.is_vector, self.schema.types))
+            self.pieces is not None
+            and all(piece.is_file for piece in self.pieces)
+            and not any(map(schemas.is_vector, self.schema.types))
         )
         pieces = [_Mapped(piece, self.names, change) for piece in self.pieces or ()] if direct else None
         return Table(self.spark, pa.schema([*self.schema, *added]), make_frame, pieces, text=self.text)
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of about `size` bytes or more, none empty."""
+    waiting, held = [], 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        if (held := held + batch.nbytes) >= size:
+            yield waiting[0] if len(waiting) == 1 else pa.concat_batches(waiting)
+            waiting, held = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 def column(name: str) -> Column:
@@ -150,6 +174,7 @@ class _Mapped:
     piece: Piece
     names: list[str]
     change: Change
+    is_file = True
 
     @property
     def size(self) -> int:

@@ -16,8 +16,8 @@ import pyarrow.csv
 from mfspark.errors import InputError
 from mfspark.io.decoding import decoded
 from mfspark.io.headers import Line, closing_remark, find_header
-from mfspark.io.locations import Location
-from mfspark.options.jobs import Text
+from mfspark.options.files import FileFormat
+from mfspark.storage.locations import Location
 
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 _STAND_IN = "\x1f"  # For a separator of several characters, which CSV parsers don't take.
@@ -27,7 +27,7 @@ _SAMPLED_LINES = 200
 class DelimitedFile:
     """A file of delimited text, whose separator and `header`, if it has one, are told from its first lines."""
 
-    def __init__(self, file: Location, dialect: Text, first_header: list[str] | None, is_list: bool) -> None:
+    def __init__(self, file: Location, dialect: FileFormat, first_header: list[str] | None, is_list: bool) -> None:
         self.file, self._dialect, self._quoted = file, dialect, dialect.quote != "no"
         self._content = decoded(file, dialect.encoding)
         self._given_separator = (dialect.sep or max("\t;,|", key=self._regularity)).replace("\\t", "\t")
@@ -73,7 +73,7 @@ class DelimitedFile:
         line = self._skipped + 1 + self._content.count(b"\n", 0, offset)
         return InputError(f"{self.file}, line {line:,}, {fault}")
 
-    def _settle_quotes(self) -> None:
+    def _choose_quoting(self) -> None:
         """Quotes enclose cells, with "" or \\" for a quote inside, or they enclose none and are plain text."""
         ends = re.escape(self._separator.encode()) + rb"\n"
         well_formed = re.compile(rb'(?:(?:%s|[^"%s][^%s]*+|)[%s])*+' % (_QUOTED, ends, ends, ends)).match
@@ -92,7 +92,7 @@ class DelimitedFile:
         """All rows as trimmed text, with nulls for empty cells. The content is let go, so this works once."""
         names, ragged = [f"column{n}" for n in range(self._width)], []
         if self._quoted and b'"' in self._content:
-            self._settle_quotes()
+            self._choose_quoting()
 
         def judge(row: pyarrow.csv.InvalidRow) -> str:
             ragged.extend([row] if row.text.replace(self._separator, "").strip() else [])
@@ -128,7 +128,7 @@ class DelimitedFile:
                 (self._separator * n + cell + self._separator * (self._width - 1 - n)).split("\n") for cell in long
             )
             alike = [
-                all(line.count(self._separator) == self._width - 1 for line in own if line.strip()) for own in lines
+                all(line.count(self._separator) == self._width - 1 for line in split if line.strip()) for split in lines
             ]
             if sum(alike) > len(long) / 10:
                 offset = self._content.find(long[alike.index(True)].replace('"', '""').encode())

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mfspark.data.arrays import whole
 from mfspark.errors import InputError
 from mfspark.io import columns, headerless, spellings
-from mfspark.io.arrays import whole
 from mfspark.io.decoding import require_within_limit
+from mfspark.io.inference import NumberEvidence, TimeEvidence
 from mfspark.io.listing import DataFile, partition_types
-from mfspark.io.settling import NumberEvidence, TimeEvidence
 from mfspark.io.table import TextOrigin
 from mfspark.io.text import DelimitedFile
-from mfspark.options.jobs import Text
+from mfspark.options.files import FileFormat
 
 _WHOLE = r"^(0|-?[1-9]\d{0,17})(\.0{1,2})?$"
 _ROWS_A_CHUNK = 1 << 20
@@ -40,17 +40,27 @@ class Usage:
     needed: Collection[str] | None = None
     """For a job that passes its input through: the columns that it reads, besides those with a role."""
 
+    @staticmethod
+    def roles_in(options: Mapping[str, object]) -> dict[str, str]:
+        """The columns that some options name, by role."""
+        return {
+            name[:-4]: str(given)
+            for name, given in options.items()
+            if name.endswith("_col") and given and name != "features_col"
+        }
+
     @property
     def numbers_rows(self) -> bool:
         """Whether the job may name the rows by their positions in the files."""
         return self.layout in ("matrix", "either") and self.needed is None and "id" not in self.named
 
     def has_role(self, name: str, *roles: str) -> bool:
+        """Whether a column has one of the roles, by an option, by the model or by its usual name."""
         named = [given[role] for given in (self.named, self.trained) for role in roles if role in given]
         return columns.is_among(name, named) or any(columns.is_usual(name, role) for role in roles if role != "time")
 
 
-def read_text(files: list[DataFile], dialect: Text, usage: Usage) -> tuple[pa.Table, pa.Table, TextOrigin]:
+def read_text(files: list[DataFile], dialect: FileFormat, usage: Usage) -> tuple[pa.Table, pa.Table, TextOrigin]:
     """The rows with typed columns, the same rows as they should pass through the job, and their origin."""
     cells, parts = _all_cells(files, dialect, usage.layout == "list")
     first = parts[0][0]
@@ -60,9 +70,9 @@ def read_text(files: list[DataFile], dialect: Text, usage: Usage) -> tuple[pa.Ta
     coded = [whole(column.dictionary_encode()) for column in cells.columns]
     evidence = [NumberEvidence.of(column.dictionary) for column in coded]
     commas = any("decimal comma" in one.examples and "word" not in one.examples for one in evidence)
-    stored, names, doubt = cells.column_names, cells.column_names, ""
+    stored, names, hint = cells.column_names, cells.column_names, ""
     if not first.header:
-        names, doubt = _positional_names(coded[: len(unnamed)], evidence, usage)
+        names, hint = _positional_names(coded[: len(unnamed)], evidence, usage)
         names += stored[len(names) :]
 
     def place_of(name: str, value: str) -> str | None:
@@ -79,11 +89,11 @@ def read_text(files: list[DataFile], dialect: Text, usage: Usage) -> tuple[pa.Ta
         is_read = usage.needed is None or is_id or is_time or usage.has_role(known, "rating")
         is_read = is_read or columns.is_among(known, usage.needed or ())
         passed.append(typed[-1] if is_read or _all_match(text.dictionary, _SURVIVES_AS_NUMBER) else cells.column(n))
-    return pa.table(typed, names), pa.table(passed, names), TextOrigin(not first.header, doubt, commas, place_of)
+    return pa.table(typed, names), pa.table(passed, names), TextOrigin(not first.header, hint, commas, place_of)
 
 
 def _all_cells(
-    files: list[DataFile], dialect: Text, is_list: bool
+    files: list[DataFile], dialect: FileFormat, is_list: bool
 ) -> tuple[pa.Table, list[tuple[DelimitedFile, list[str]]]]:
     """The files' cells with their partition folders' values, and each file that has rows with its columns' order."""
     parts, tables, expected = list[tuple[DelimitedFile, list[str]]](), list[pa.Table](), list[str]()
@@ -136,8 +146,8 @@ def _positional_names(
         return headerless.names_for(width, known | given), ""
     typed = [_typed(text[:1_000_000], found, False, False, None) for text, found in zip(cells, evidence, strict=False)]
     rows, given = pa.table(typed, headerless.names_for(width, {})), headerless.positions_of(usage.named)
-    roles, doubt = headerless.guessed_roles(rows, given, usage.layout == "either")
-    return headerless.names_for(width, roles), doubt
+    roles, hint = headerless.guessed_roles(rows, given, usage.layout == "either")
+    return headerless.names_for(width, roles), hint
 
 
 def _typed(

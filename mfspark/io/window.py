@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mfspark.io import columns, spellings
 from mfspark.io.table import Table
-from mfspark.options.tables import Reading
+from mfspark.options.tables import Reading, microseconds_at, microseconds_in
 
 _CLOCK_SLACK = 86_400 * 10**6
 
@@ -27,15 +27,16 @@ class Window:
 
     @classmethod
     def of(cls, table: Table, reading: Reading) -> Self | None:
+        """The window that the options ask for, if they name a time column."""
         if reading.time_col is None:
             return None
-        length = reading.window_seconds and reading.window_seconds * 10**6
-        name = columns.named(table, reading.time_col, "--time-col")
-        return cls(name, length, reading.last_microsecond, reading.time_format)
+        length = microseconds_in(reading.window) if reading.window else None
+        until = microseconds_at(reading.as_of, end_of_day=True) if reading.as_of else None
+        return cls(columns.named(table, reading.time_col, "--time-col"), length, until, reading.time_format)
 
     def times(self, batch: pa.RecordBatch) -> pa.Array:
         """The rows' times in microseconds since 1970, with null for those that have none."""
-        assert self.spelling, "the window must be settled first"
+        assert self.spelling, "the window must be resolved first"
         return spellings.instants(batch.column(self.column), self.spelling, self.column)
 
     def judge(self, batch: pa.RecordBatch) -> tuple[pa.Array, dict[str, np.ndarray]]:
@@ -49,9 +50,10 @@ class Window:
 
 
 def newest_of(times: pa.Array) -> int | None:
-    """Times in the future don't count: one wrong clock would empty a window, and make every later feed look stale."""
+    """The latest time that is not in the future: a wrong clock would empty a window, and make later feeds stale."""
     return pc.max(times.filter(pc.less_equal(times, time.time_ns() // 1000 + _CLOCK_SLACK))).as_py()
 
 
 def latest(*times: int | None) -> int | None:
-    return max((own for own in times if own is not None), default=None)
+    """The latest of the times that are known."""
+    return max((one for one in times if one is not None), default=None)

@@ -25,7 +25,7 @@ def aligned_rows(matrix: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def readonly(array: np.ndarray) -> np.ndarray:
-    """Arrow's arrays are read-only; treating all so halves what has to be compiled."""
+    """A read-only view. Arrow's arrays are read-only, and treating all so halves what has to be compiled."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -7,8 +7,8 @@ import numpy as np
 from mfspark.kernels import row_system as rs
 from mfspark.kernels.arrays import aligned_zeros
 from mfspark.kernels.compiling import helper, kernel
-from mfspark.kernels.neighbours import add_combination, dots
-from mfspark.kernels.selection import offer
+from mfspark.kernels.passes import add_combination, dots
+from mfspark.kernels.selection import Heaps, offer
 from mfspark.kernels.simd import floats_at, row
 
 # A is summed in float32, so a pivot this small beside its diagonal is a dependent column, not information.
@@ -16,14 +16,23 @@ _DEPENDENT = 1e-5
 _NOISE = 1e-12  # Of the trace: a column of the factors that holds nothing but rounding.
 
 
-class Dense(NamedTuple):
+class NormalEquation(NamedTuple):
+    """One row's A, (used, used), as float32 partial sums and in float64, and a right-hand side or solution."""
+
     summed: np.ndarray
     matrix: np.ndarray
     vector: np.ndarray
 
 
+class Stop(NamedTuple):
+    """An iterative solver stops after this many steps, or once a row is within this relative tolerance."""
+
+    steps: int
+    tolerance: float
+
+
 class Constraints(NamedTuple):
-    """What applies to the first `rank` columns; biases are left alone."""
+    """The L1 penalty and the sign constraint on the first `rank` columns; biases are left alone."""
 
     rank: int
     l1: float
@@ -31,56 +40,64 @@ class Constraints(NamedTuple):
     nonnegative: bool
 
 
-def dense_workspace(system: rs.System) -> Dense:
+def normal_equation(system: rs.System) -> NormalEquation:
+    """Room for the normal equation of one row at a time."""
     used = system.used
-    return Dense(aligned_zeros(used, system.terms.shape[1]), np.zeros((used, used)), np.zeros(used))
+    return NormalEquation(aligned_zeros(used, system.terms.shape[1]), np.zeros((used, used)), np.zeros(used))
 
 
 @kernel
 def solve_exactly(
-    ratings: rs.Ratings, X: np.ndarray, curvatures: np.ndarray, system: rs.System, work: rs.Workspace, dense: Dense
+    rows: rs.Rows,
+    X: np.ndarray,
+    curvatures: np.ndarray,
+    system: rs.System,
+    buffers: rs.Buffers,
+    equation: NormalEquation,
 ) -> float:
     """Set each row of X to its system's solution, leaving dependent columns as they are. Returns the objective."""
     objective = 0.0
     for u in range(len(X)):
-        x, n = row(X, u), rs.unpack(ratings, ratings.starts[u], ratings.ends[u], system, work)
+        x, n = row(X, u), rs.unpack(rows, rows.starts[u], rows.ends[u], system, buffers)
         reached = 0.0
         for attempt in range(2):  # The second removes the error of the float32 sums.
-            reached = rs.start(x, n, ratings.counts[u], system, work)
+            reached = rs.start(x, n, rows.counts[u], system, buffers)
             if attempt == 0:
-                _form(n, u, curvatures, system, work, dense)
-                _factor(dense.matrix)
-            _substitute(dense, row(work.vectors, rs.RESIDUAL))
+                _form(n, u, curvatures, system, buffers, equation)
+                _factor(equation.matrix)
+            _substitute(equation, row(buffers.vectors, rs.RESIDUAL))
             for k in range(system.used):
-                x[k] += dense.vector[k]
-                reached -= dense.vector[k] * work.vectors[rs.RESIDUAL, k]
+                x[k] += equation.vector[k]
+                reached -= equation.vector[k] * buffers.vectors[rs.RESIDUAL, k]
         objective += reached
     return objective
 
 
 @kernel
 def descend(
-    ratings: rs.Ratings,
+    rows: rs.Rows,
     X: np.ndarray,
     curvatures: np.ndarray,
     system: rs.System,
-    work: rs.Workspace,
-    dense: Dense,
+    buffers: rs.Buffers,
+    equation: NormalEquation,
     constraints: Constraints,
-    max_cycles: int,
-    tolerance: float,
+    stop: Stop,
 ) -> float:
-    """Coordinate descent, until a cycle gains under `tolerance`² of the row's whole gain. Returns the objective."""
-    A, r = dense.matrix, dense.vector
+    """Minimise each row's objective plus λ‖x‖₁ by coordinate descent (Friedman, Hastie and Tibshirani, 2010).
+
+    A row stops once a cycle gains under tolerance² of its whole gain. Returns the objective.
+    """
+    A, r = equation.matrix, equation.vector
     objective = 0.0
     for u in range(len(X)):
-        x, n = row(X, u), rs.unpack(ratings, ratings.starts[u], ratings.ends[u], system, work)
-        objective += rs.start(x, n, ratings.counts[u], system, work)
-        _form(n, u, curvatures, system, work, dense)
-        l1, gained = constraints.l1 + constraints.l1_per_count * ratings.counts[u], 0.0
+        x, n = row(X, u), rs.unpack(rows, rows.starts[u], rows.ends[u], system, buffers)
+        objective += rs.start(x, n, rows.counts[u], system, buffers)
+        _form(n, u, curvatures, system, buffers, equation)
+        l1, gained = constraints.l1 + constraints.l1_per_count * rows.counts[u], 0.0
         for k in range(system.used):
-            r[k] = work.vectors[rs.RESIDUAL, k]
-        for _ in range(max_cycles):
+            r[k] = buffers.vectors[rs.RESIDUAL, k]
+        for _ in range(stop.steps):
             gain = 0.0
             for k in range(system.used):
                 if system.terms[rs.FREE, k] == 0:
@@ -97,7 +114,7 @@ def descend(
                     for other in range(system.used):
                         r[other] -= change * column[other]
             gained += gain
-            if gain <= tolerance**2 * gained:
+            if gain <= stop.tolerance**2 * gained:
                 break
         for k in range(constraints.rank):
             objective += l1 * abs(x[k])
@@ -106,63 +123,66 @@ def descend(
 
 @kernel
 def explain_rows(
-    ratings: rs.Ratings,
+    rows: rs.Rows,
     blank: np.ndarray,
     system: rs.System,
-    work: rs.Workspace,
-    dense: Dense,
+    buffers: rs.Buffers,
+    equation: NormalEquation,
     owners: np.ndarray,
     targets: np.ndarray,
-    shares: np.ndarray,
-    columns: np.ndarray,
+    shares: Heaps,
 ) -> None:
-    """For each y in `targets`, the largest terms of <x, y> = Σ_j yᵀA⁻¹y_j t_j, where x solves row `owners[i]`.
+    """For each y in `targets`, keep the largest terms of <x, y> = Σ_j yᵀA⁻¹y_j t_j, where x solves row owners[i].
 
-    `blank` is one row with its free columns at 0. `shares` and `columns` are filled as by `selection.offer`.
+    This is the explanation of Hu, Koren and Volinsky (2008). `blank` is one row with its free columns at 0.
     """
     span, _ = rs.shape_of(system)
-    z, s = row(work.vectors, rs.DIRECTION), row(work.numbers, rs.SCORE)
+    z, s = row(buffers.vectors, rs.DIRECTION), row(buffers.numbers, rs.SCORE)
     current, n = -1, 0
     for i in range(len(targets)):
         u = owners[i]
         if u != current:
-            current, n = u, rs.unpack(ratings, ratings.starts[u], ratings.ends[u], system, work)
-            rs.start(row(blank, 0), n, ratings.counts[u], system, work)
-            _form(n, u, blank[:0], system, work, dense)
-            _factor(dense.matrix)
-            rs.start(row(blank, 0), n, ratings.counts[u], system, work)  # _form overwrote the COEFFICIENTs.
-        _substitute(dense, row(targets, i))
+            current, n = u, rs.unpack(rows, rows.starts[u], rows.ends[u], system, buffers)
+            rs.start(row(blank, 0), n, rows.counts[u], system, buffers)
+            _form(n, u, blank[:0], system, buffers, equation)
+            _factor(equation.matrix)
+            rs.start(row(blank, 0), n, rows.counts[u], system, buffers)  # _form overwrote the COEFFICIENTs.
+        _substitute(equation, row(targets, i))
         for k in range(system.used):
-            z[k] = dense.vector[k]
-        dots(work.neighbours, 0, n, span, z, s, False)
-        first = ratings.starts[u]
-        for j in range(ratings.ends[u] - first):
-            offer(shares[i], columns[i], s[j] * work.numbers[rs.COEFFICIENT, j], ratings.columns[first + j])
+            z[k] = equation.vector[k]
+        dots(buffers.addresses, 0, n, span, z, s, False)
+        first = rows.starts[u]
+        for j in range(rows.ends[u] - first):
+            offer(
+                shares.scores[i], shares.labels[i], s[j] * buffers.numbers[rs.COEFFICIENT, j], rows.columns[first + j]
+            )
 
 
 @helper
-def _form(n: int, u: int, curvatures: np.ndarray, system: rs.System, work: rs.Workspace, dense: Dense) -> None:
-    """Fill dense.matrix with A, with zeros for the fixed columns. Follows `rs.start`."""
+def _form(
+    n: int, u: int, curvatures: np.ndarray, system: rs.System, buffers: rs.Buffers, equation: NormalEquation
+) -> None:
+    """Fill equation.matrix with A, with zeros for the fixed columns. Follows `rs.start`."""
     _, tile = rs.shape_of(system)
-    w, e, free = row(work.numbers, rs.WEIGHT), row(work.numbers, rs.COEFFICIENT), row(system.terms, rs.FREE)
-    A = dense.matrix
+    w, e, free = row(buffers.numbers, rs.WEIGHT), row(buffers.numbers, rs.COEFFICIENT), row(system.terms, rs.FREE)
+    A = equation.matrix
     for k in range(system.used):
         for other in range(k + 1):
-            dense.summed[k, other] = 0
+            equation.summed[k, other] = 0
             A[k, other] = system.off_diagonal[k, other] if len(system.off_diagonal) else 0.0
     for lo in range(0, 0 if system.kind == rs.FULL else n, tile):
         hi = min(lo + tile, n)
         for k in range(system.used):
             for j in range(lo, hi):
-                e[j] = w[j] * floats_at(work.neighbours[j])[k]
-            add_combination(work.neighbours, lo, hi, k + 1, e, row(dense.summed, k))
+                e[j] = w[j] * floats_at(buffers.addresses[j])[k]
+            add_combination(buffers.addresses, lo, hi, k + 1, e, row(equation.summed, k))
         if hi == n or lo // tile % 64 == 63:  # Move to float64 before long sums lose their small terms.
             for k in range(system.used):
                 for other in range(k + 1):
-                    A[k, other] += dense.summed[k, other]
-                    dense.summed[k, other] = 0
+                    A[k, other] += equation.summed[k, other]
+                    equation.summed[k, other] = 0
     for k in range(system.used):
-        A[k, k] += work.vectors[rs.DIAGONAL, k]
+        A[k, k] += buffers.vectors[rs.DIAGONAL, k]
         if len(curvatures):
             curvatures[u, k] = A[k, k]
         for other in range(k + 1):
@@ -171,33 +191,33 @@ def _form(n: int, u: int, curvatures: np.ndarray, system: rs.System, work: rs.Wo
 
 @helper
 def _factor(A: np.ndarray) -> None:
-    """Cholesky in the lower triangle, with the diagonal inverted, and 0 there for a dependent column."""
+    """Replace A's lower triangle by its Cholesky factor, with the diagonal inverted, or 0 for a dependent column."""
     floor = 0.0
     for k in range(len(A)):
         floor += _NOISE * A[k, k]
     for k in range(len(A)):
-        own = A[k]
+        current = A[k]
         for other in range(k + 1):
-            above, rest = A[other], own[other]
+            above, rest = A[other], current[other]
             for j in range(other):
-                rest -= own[j] * above[j]
+                rest -= current[j] * above[j]
             if other < k:
-                own[other] = rest * above[other]
+                current[other] = rest * above[other]
             else:
-                own[k] = 1 / np.sqrt(rest) if rest > _DEPENDENT * own[k] + floor else 0.0
+                current[k] = 1 / np.sqrt(rest) if rest > _DEPENDENT * current[k] + floor else 0.0
 
 
 @helper
-def _substitute(dense: Dense, given: Any) -> None:
-    """dense.vector = A⁻¹ given, from the factor."""
-    L, v = dense.matrix, dense.vector
+def _substitute(equation: NormalEquation, given: Any) -> None:
+    """Set equation.vector to A⁻¹ given, from the Cholesky factor."""
+    L, v = equation.matrix, equation.vector
     for k in range(len(L)):
-        own, rest = L[k], np.float64(given[k])
+        current, rest = L[k], np.float64(given[k])
         for j in range(k):
-            rest -= own[j] * v[j]
-        v[k] = rest * own[k]
+            rest -= current[j] * v[j]
+        v[k] = rest * current[k]
     for k in range(len(L) - 1, -1, -1):
-        own = L[k]
-        v[k] = solved = v[k] * own[k]
+        current = L[k]
+        v[k] = solved = v[k] * current[k]
         for j in range(k):
-            v[j] -= own[j] * solved
+            v[j] -= current[j] * solved

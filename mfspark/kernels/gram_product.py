@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from mfspark.kernels.arrays import DOUBLES_A_LINE, FLOATS_A_LINE, aligned_zeros, readonly
 from mfspark.kernels.compiling import kernel
 from mfspark.kernels.simd import prefetch_row
-from mfspark.kernels.sparse import Compressed
+from mfspark.kernels.sparse import Csr
 
 _AHEAD = 48
 _LINE = ir.VectorType(ir.DoubleType(), DOUBLES_A_LINE)
@@ -29,17 +29,19 @@ class GramProduct:
             aligned_zeros(groups * width, FLOATS_A_LINE).view(np.float64).reshape(groups, width, DOUBLES_A_LINE)
             for _ in range(2)
         )
-        for own, part in zip(self._vectors, _groups(vectors), strict=True):
-            own[:, : len(part)] = part.T
+        for lines, part in zip(self._vectors, _groups(vectors), strict=True):
+            lines[:, : len(part)] = part.T
 
-    def add(self, rows: Compressed) -> None:
+    def add(self, rows: Csr) -> None:
+        """Add the part of some rows of A."""
         for vectors, totals in zip(self._vectors, self._totals, strict=True):
             _add_rows(*map(readonly, rows), vectors, totals, np.zeros(DOUBLES_A_LINE))
 
     def finish_into(self, total: np.ndarray) -> None:
+        """Add the sum to `total`, (k, columns). Nothing can be added afterwards."""
         del self._vectors  # Makes room for `total`, whose pages may be untouched so far.
-        for own, part in zip(self._totals, _groups(total), strict=True):
-            part += own.T[: len(part)]
+        for lines, part in zip(self._totals, _groups(total), strict=True):
+            part += lines.T[: len(part)]
 
 
 def _groups(vectors: np.ndarray) -> list[np.ndarray]:

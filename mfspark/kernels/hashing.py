@@ -17,28 +17,29 @@ def mix(numbers: np.ndarray, seed: int = 0) -> np.ndarray:
 
 
 def text_keys(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
+    """The 64-bit FNV-1a hash, mixed, of each run of bytes text[offsets[i]:offsets[i + 1]]."""
     keys = np.empty(len(offsets) - 1, np.uint64)
     _fnv(offsets, text, keys)
     return mix(keys)
 
 
 def pair_keys(user_keys: np.ndarray, item_keys: np.ndarray, seed: int) -> np.ndarray:
-    """The odd factor keeps (a, b) and (b, a) apart when users and items share their ids."""
+    """A hash of each (user, item) pair. The odd factor keeps (a, b) and (b, a) apart when the two share their ids."""
     return mix(user_keys * np.uint64(_GOLDEN) + item_keys, seed)
 
 
 def below(keys: np.ndarray, share: float) -> np.ndarray:
-    """True for about `share` of evenly spread keys."""
+    """Which keys fall in the lowest `share` of their range."""
     return keys <= np.uint64(min(int(share * 2**64), 2**64 - 1))
 
 
-def homes(keys: np.ndarray, blocks: int) -> np.ndarray:
+def partitions_of(keys: np.ndarray, blocks: int) -> np.ndarray:
     """Each key's block. Blocks are ranges of keys, so their concatenation has one order however many there are."""
     return ((keys >> np.uint64(32)) * np.uint64(blocks) >> np.uint64(32)).astype(np.int32)
 
 
 def noise(keys: np.ndarray, columns: int, seed: int) -> np.ndarray:
-    """(len(keys), columns) float32 of mean 0 and variance 1, each row a function of its key and the seed."""
+    """Uniform noise of mean 0 and variance 1, (len(keys), columns), each row set by its key and the seed."""
     words = mix(np.arange(-(-columns // 4)), seed)
     out = np.empty((len(keys), columns), np.float32)
     for lo in range(0, len(keys), 4096):

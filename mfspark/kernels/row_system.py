@@ -17,23 +17,31 @@ import numpy as np
 
 from mfspark.kernels.arrays import aligned_zeros, padded
 from mfspark.kernels.compiling import helper
-from mfspark.kernels.neighbours import AHEAD, GROUP, add_combination, add_squares, dots
+from mfspark.kernels.passes import AHEAD, GROUP, add_combination, add_squares, dots
 from mfspark.kernels.simd import LANES, load, row, splat, store, total
 
 EXPLICIT, IMPLICIT, FULL = range(3)
 
 # The rows of System.terms.
-CONSTANT, PER_COUNT, PER_DOUBT, PRIOR, FREE = range(5)
-# The rows of Workspace.vectors, once for each row that is being solved.
+CONSTANT, PER_COUNT, PER_VARIANCE, PRIOR, FREE = range(5)
+# The rows of Buffers.vectors, once for each row that is being solved.
 VECTORS = 6
 RESIDUAL, DIAGONAL, CURVATURE, DIRECTION, PRODUCT, INVERSE = range(VECTORS)
-# The rows of Workspace.numbers.
+# The rows of Buffers.numbers.
 WEIGHT, TARGET, SCORE, COEFFICIENT = range(4)
 
-_TILE_BYTES = 12 << 10  # The neighbours of a tile stay in the L1 cache between its passes.
+_TILE_BYTES = 12 << 10  # The rated rows of a tile stay in the L1 cache between its passes.
 
 
-class Ratings(NamedTuple):
+class RatingTerms(NamedTuple):
+    """Which of the three kinds of term a rating gives, and that kind's two numbers."""
+
+    kind: int
+    offset: float
+    gain: float
+
+
+class Rows(NamedTuple):
     """Row u rates `columns[starts[u]:ends[u]]`."""
 
     starts: np.ndarray
@@ -41,42 +49,47 @@ class Ratings(NamedTuple):
     columns: np.ndarray
     values: np.ndarray
     counts: np.ndarray
-    """The count that D scales with, for each row."""
+    """Each row's count, which D scales with."""
 
-    def take(self, rows: np.ndarray) -> "Ratings":
-        return self._replace(starts=self.starts[rows], ends=self.ends[rows], counts=self.counts[rows])
+    def take(self, at: np.ndarray) -> "Rows":
+        """The rows at these positions."""
+        return self._replace(starts=self.starts[at], ends=self.ends[at], counts=self.counts[at])
 
 
 class System(NamedTuple):
+    """What the systems of all rows of one side share."""
+
     kind: int
     offset: float
     gain: float
     used: int
     """Leading columns of the factors that are not padding."""
     terms: np.ndarray
-    """(5, width): diag(G + D) is CONSTANT + count PER_COUNT + doubt PER_DOUBT. FREE is 0 where x is held fixed."""
+    """diag(G + D) is CONSTANT + count PER_COUNT + variance PER_VARIANCE, and FREE is 0 where x is fixed; (5, width)."""
     off_diagonal: np.ndarray
-    """(width, width): G without its diagonal; no rows where that is 0."""
-    doubt_column: int
-    """A row's doubt is the sum of squares of this column over its neighbours."""
+    """G without its diagonal, (width, width), or no rows where that is 0."""
+    variance_column: int
+    """The column of the other side whose squares, summed over the rated rows, multiply PER_VARIANCE."""
 
 
-class Workspace(NamedTuple):
+class Buffers(NamedTuple):
+    """A task's scratch arrays, which the constants above index."""
+
     vectors: np.ndarray
     numbers: np.ndarray
-    neighbours: np.ndarray
-    """The addresses of the unpacked cells' neighbours."""
+    addresses: np.ndarray
+    """The addresses of the unpacked cells' rated rows."""
     off_diagonal: np.ndarray
     """The addresses of the rows of System.off_diagonal."""
     other_side: tuple[int, int, int]
     """The other side's first address, bytes a row, and rows."""
 
 
-def workspace(ratings: Ratings, Y: np.ndarray, system: System) -> Workspace:
+def buffers_for(rows: Rows, Y: np.ndarray, system: System) -> Buffers:
     """Scratch arrays for solving against Y. They hold addresses, so Y and the system must outlive them."""
-    longest = padded(int((ratings.ends - ratings.starts).max(initial=0)) + 2 * AHEAD)
+    longest = padded(int((rows.ends - rows.starts).max(initial=0)) + 2 * AHEAD)
     stride, shared = 4 * Y.shape[1], system.off_diagonal
-    return Workspace(
+    return Buffers(
         aligned_zeros(VECTORS, Y.shape[1]),
         aligned_zeros(4, longest),
         np.full(longest, Y.ctypes.data),
@@ -87,20 +100,20 @@ def workspace(ratings: Ratings, Y: np.ndarray, system: System) -> Workspace:
 
 @helper
 def shape_of(system: System) -> tuple[int, int]:
-    """(floats that a pass covers, neighbours in a tile)."""
+    """The number of floats that a pass covers, and the number of rated rows in a tile."""
     span = (system.used + LANES - 1) // LANES * LANES
     return span, max(1, _TILE_BYTES // (64 * span)) * 16
 
 
 @helper
-def unpack(ratings: Ratings, lo: int, hi: int, system: System, work: Workspace) -> int:
-    """Fill in the neighbours, weights and targets of cells lo to hi. Returns their number, padded to whole groups."""
-    n, values, following = hi - lo, ratings.values[lo:], ratings.columns[lo:]
-    w, t = row(work.numbers, WEIGHT), row(work.numbers, TARGET)
-    # Running on into the next cells gives valid padding, and prefetches their neighbours.
-    base, stride, _ = work.other_side
+def unpack(rows: Rows, lo: int, hi: int, system: System, buffers: Buffers) -> int:
+    """Fill in the rated rows, weights and targets of cells lo to hi. Returns their number, padded to whole groups."""
+    n, values, following = hi - lo, rows.values[lo:], rows.columns[lo:]
+    w, t = row(buffers.numbers, WEIGHT), row(buffers.numbers, TARGET)
+    # Running on into the next cells gives valid padding, and prefetches their rated rows.
+    first, stride, _ = buffers.other_side
     for j in range(min(n + AHEAD + GROUP, len(following))):
-        work.neighbours[j] = base + np.int64(following[j]) * np.int32(stride)
+        buffers.addresses[j] = first + np.int64(following[j]) * np.int32(stride)
     offset, gain = np.float32(system.offset), np.float32(system.gain)
     if system.kind == IMPLICIT:
         for j in range(n):
@@ -116,29 +129,29 @@ def unpack(ratings: Ratings, lo: int, hi: int, system: System, work: Workspace) 
 
 
 @helper
-def start(x: Any, n: int, count: int, system: System, work: Workspace) -> float:
-    """Set the RESIDUAL of x, DIAGONAL (of G + D) and CURVATURE (of the rest of A); return its objective."""
-    clear(0, system, work)
-    return add_ratings(x, n, 0.0, 0, system, work) + add_penalty(x, count, 0, system, work)
+def start(x: Any, n: int, count: int, system: System, buffers: Buffers) -> float:
+    """Set a row's RESIDUAL b - A x, DIAGONAL diag(G + D) and CURVATURE diag(Σ w y yᵀ), and return its objective."""
+    clear(0, system, buffers)
+    return add_ratings(x, n, 0.0, 0, system, buffers) + add_penalty(x, count, 0, system, buffers)
 
 
 @helper
-def clear(own: int, system: System, work: Workspace) -> None:
-    """The first part of `start`, for the row whose vectors begin at `own`."""
+def clear(base: int, system: System, buffers: Buffers) -> None:
+    """Zero the sums of the row whose vectors begin at row `base` of the buffers."""
     for k in range(0, shape_of(system)[0], LANES):
         for vector in RESIDUAL, CURVATURE, PRODUCT:
-            store(row(work.vectors, own + vector), k, splat(0))
+            store(row(buffers.vectors, base + vector), k, splat(0))
 
 
 @helper
-def add_ratings(x: Any, n: int, objective: float, own: int, system: System, work: Workspace) -> float:
-    """The second, for the n cells that are unpacked. Returns `objective` with their part added."""
+def add_ratings(x: Any, n: int, objective: float, base: int, system: System, buffers: Buffers) -> float:
+    """Add Σ (t - w s) y of n unpacked ratings to RESIDUAL and Σ w y² to CURVATURE, and their loss to `objective`."""
     span, tile = shape_of(system)
-    w, t = row(work.numbers, WEIGHT), row(work.numbers, TARGET)
-    s, e = row(work.numbers, SCORE), row(work.numbers, COEFFICIENT)
+    w, t = row(buffers.numbers, WEIGHT), row(buffers.numbers, TARGET)
+    s, e = row(buffers.numbers, SCORE), row(buffers.numbers, COEFFICIENT)
     for lo in range(0, n, tile):
         hi = min(lo + tile, n)
-        dots(work.neighbours, lo, hi, span, x, s, True)
+        dots(buffers.addresses, lo, hi, span, x, s, True)
         error = splat(0)
         for j in range(lo, hi, LANES):
             score, target = load(s, j), load(t, j)
@@ -149,25 +162,29 @@ def add_ratings(x: Any, n: int, objective: float, own: int, system: System, work
             else:
                 error = error + (target if system.kind == IMPLICIT else target * target) - score * (target + miss)
         objective += total(error)
-        add_combination(work.neighbours, lo, hi, span, e, row(work.vectors, own + RESIDUAL))
+        add_combination(buffers.addresses, lo, hi, span, e, row(buffers.vectors, base + RESIDUAL))
         if system.kind != FULL:
-            add_squares(work.neighbours, lo, hi, span, w, row(work.vectors, own + CURVATURE))
+            add_squares(buffers.addresses, lo, hi, span, w, row(buffers.vectors, base + CURVATURE))
     return objective
 
 
 @helper
-def add_penalty(x: Any, count: int, own: int, system: System, work: Workspace) -> float:
-    """The last: the terms in G, D and the prior."""
+def add_penalty(x: Any, count: int, base: int, system: System, buffers: Buffers) -> float:
+    """Add prior - (G + D) x to RESIDUAL, set DIAGONAL, and return xᵀ(G + D)x - 2 <prior, x>."""
     span, _ = shape_of(system)
-    r, shared = row(work.vectors, own + RESIDUAL), row(work.vectors, own + PRODUCT)
-    add_combination(work.off_diagonal, 0, len(work.off_diagonal), span, x, shared)
-    counted, doubt, penalty = splat(count), splat(work.vectors[own + CURVATURE, system.doubt_column]), splat(0)
+    r, shared = row(buffers.vectors, base + RESIDUAL), row(buffers.vectors, base + PRODUCT)
+    add_combination(buffers.off_diagonal, 0, len(buffers.off_diagonal), span, x, shared)
+    counted, variance, penalty = (
+        splat(count),
+        splat(buffers.vectors[base + CURVATURE, system.variance_column]),
+        splat(0),
+    )
     for k in range(0, span, LANES):
         d = load(row(system.terms, CONSTANT), k) + counted * load(row(system.terms, PER_COUNT), k)
-        d = d + doubt * load(row(system.terms, PER_DOUBT), k)
+        d = d + variance * load(row(system.terms, PER_VARIANCE), k)
         prior = load(row(system.terms, PRIOR), k)
         pull = load(shared, k) + d * load(x, k) - prior
-        store(row(work.vectors, own + DIAGONAL), k, d)
+        store(row(buffers.vectors, base + DIAGONAL), k, d)
         store(r, k, load(r, k) - pull)
         penalty = penalty + (pull - prior) * load(x, k)
     return total(penalty)

@@ -1,28 +1,40 @@
-"""Keeping the best N of a stream of scores.
+"""Keeping the top k of a stream of scores.
 
 A list is a heap with its worst entry first. It starts full of (-inf, NOTHING). Of two equal scores the
 smaller label is the better.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mfspark.kernels.compiling import helper, kernel
+from mfspark.kernels.sparse import Csr
 
 NOTHING = np.iinfo(np.int32).max
 _STRETCH = 64
 
 
-def empty_lists(count: int, length: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    return np.full((count, length), -np.inf, dtype), np.full((count, length), NOTHING, np.int32)
+class Heaps(NamedTuple):
+    """One heap for each query, as scores and labels of shape (queries, k)."""
 
+    scores: np.ndarray
+    labels: np.ndarray
 
-def best_first(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.lexsort((labels, -scores))
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(labels, order, 1)
+    @classmethod
+    def empty(cls, queries: int, k: int, dtype: np.dtype) -> "Heaps":
+        """Heaps that nothing has been offered to."""
+        return cls(np.full((queries, k), -np.inf, dtype), np.full((queries, k), NOTHING, np.int32))
+
+    def best_first(self) -> "Heaps":
+        """Each query's entries in order, with the unfilled ones last."""
+        order = np.lexsort((self.labels, -self.scores))
+        return Heaps(np.take_along_axis(self.scores, order, 1), np.take_along_axis(self.labels, order, 1))
 
 
 @helper
 def offer(scores: np.ndarray, labels: np.ndarray, score: float, label: int) -> None:
+    """Put a candidate in one heap, if it beats the worst entry."""
     if not _worse(scores[0], labels[0], score, label):
         return
     at = 0
@@ -56,20 +68,18 @@ def select_from_tile(
     queries: np.ndarray,
     tile_labels: np.ndarray,
     tile_columns: np.ndarray,
-    starts: np.ndarray,
-    excluded: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
+    excluded: Csr,
+    heaps: Heaps,
 ) -> None:
     """Offer tile[i], the scores of some candidates, to the list of queries[i].
 
-    Query q skips those whose column is in the ascending excluded[starts[q]:starts[q + 1]]. Only the few that would
+    Query q skips those whose column is in row q of `excluded`, which ascends. Only the few that would
     enter its list are looked up.
     """
     size = len(tile_labels)
     for i in range(len(queries)):
         q, offered = queries[i], tile[i]
-        kept, skipped = scores[q], excluded[starts[q] : starts[q + 1]]
+        kept, skipped = heaps.scores[q], excluded.indices[excluded.indptr[q] : excluded.indptr[q + 1]]
         for lo in range(0, size, _STRETCH):
             stretch, bar, promising = offered[lo:], kept[0], False
             if lo + _STRETCH <= size:
@@ -79,4 +89,4 @@ def select_from_tile(
                     continue
             for j in range(min(_STRETCH, size - lo)):
                 if stretch[j] >= kept[0] and not _holds(skipped, tile_columns[lo + j]):
-                    offer(kept, labels[q], stretch[j], tile_labels[lo + j])
+                    offer(kept, heaps.labels[q], stretch[j], tile_labels[lo + j])

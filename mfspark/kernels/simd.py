@@ -74,8 +74,8 @@ class Emitter:
     def eight_totals(self, vectors: list[Any]) -> Any:
         """The totals of eight vectors as one, sharing the shuffles between them."""
         parts = [self._fold(vector, 8) for vector in vectors]
-        neighbours, halves = [0, 2, 8, 10, 4, 6, 12, 14], [0, 1, 2, 3, 8, 9, 10, 11]
-        for left, shift in (neighbours, 1), (neighbours, 1), (halves, 4):
+        adjacent, halves = [0, 2, 8, 10, 4, 6, 12, 14], [0, 1, 2, 3, 8, 9, 10, 11]
+        for left, shift in (adjacent, 1), (adjacent, 1), (halves, 4):
             right = [lane + shift for lane in left]
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [self.add(self._pick(a, b, left), self._pick(a, b, right)) for a, b in pairs]
@@ -153,6 +153,8 @@ def prefetch_row(_: Any, matrix: Any, index: Any) -> Any:
 
 @intrinsic
 def floats_at(_: Any, address: Any) -> Any:
+    """A pointer to the floats at an address."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
 

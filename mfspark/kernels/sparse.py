@@ -1,5 +1,6 @@
-"""Compressed sparse rows, and the counting sorts that make them from lists of cells."""
+"""Csr sparse rows, and the counting sorts that make them from lists of cells."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,55 +9,70 @@ from mfspark.kernels.arrays import readonly
 from mfspark.kernels.compiling import kernel
 
 
-class Compressed(NamedTuple):
-    """Row u holds `columns[starts[u]:starts[u + 1]]`, with their `values`."""
+class Csr(NamedTuple):
+    """A matrix in compressed sparse rows: row u has `values` at the columns indices[indptr[u]:indptr[u + 1]]."""
 
-    starts: np.ndarray
-    columns: np.ndarray
+    indptr: np.ndarray
+    indices: np.ndarray
     values: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: int) -> "Csr":
+        """A matrix with no entries."""
+        return cls(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Csr"]) -> "Csr":
+        """The parts' rows, one after the other."""
+        counts, indices, values = map(np.concatenate, zip(*((part.counts, *part[1:]) for part in parts), strict=True))
+        return cls(indptr_of(counts), indices, values)
 
     @property
     def counts(self) -> np.ndarray:
-        return np.diff(self.starts)
+        """Each row's number of entries."""
+        return np.diff(self.indptr)
 
-    def row_of_each(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.counts)
+    def row_indices(self) -> np.ndarray:
+        """Each entry's row, as in the coordinate form."""
+        return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), self.counts)
 
     def sums(self, numbers: np.ndarray) -> np.ndarray:
-        """Each row's total of one number a cell."""
+        """Each row's total, given one number for each entry."""
         filled = self.counts > 0
         totals = np.zeros(len(filled), np.int64 if numbers.dtype == bool else np.float64)
-        totals[filled] = np.add.reduceat(numbers, self.starts[:-1][filled], dtype=totals.dtype)
+        totals[filled] = np.add.reduceat(numbers, self.indptr[:-1][filled], dtype=totals.dtype)
         return totals
 
-    def where(self, wanted: np.ndarray) -> "Compressed":
-        """The same rows with only the wanted cells."""
-        return Compressed(starts_of(self.sums(wanted)), self.columns[wanted], self.values[wanted])
+    def where(self, wanted: np.ndarray) -> "Csr":
+        """The same rows with only the wanted entries."""
+        return Csr(indptr_of(self.sums(wanted)), self.indices[wanted], self.values[wanted])
 
-    def take(self, positions: np.ndarray) -> "Compressed":
+    def take(self, positions: np.ndarray) -> "Csr":
         """The rows at these positions, and an empty one for each -1."""
         counts = np.append(self.counts, 0)[positions]
-        starts = starts_of(counts)
-        cells = np.repeat(self.starts[positions] - starts[:-1], counts) + np.arange(starts[-1])
-        return Compressed(starts, self.columns[cells], self.values[cells])
+        indptr = indptr_of(counts)
+        entries = np.repeat(self.indptr[positions] - indptr[:-1], counts) + np.arange(indptr[-1])
+        return Csr(indptr, self.indices[entries], self.values[entries])
 
-    def renumbered(self, new_columns: np.ndarray) -> "Compressed":
-        """With column c as new_columns[c], and without the cells where that is -1."""
-        moved = self._replace(columns=lookup(new_columns.astype(np.int32), self.columns))
-        return moved if (new_columns >= 0).all() else moved.where(moved.columns >= 0)
+    def renumbered(self, new_columns: np.ndarray) -> "Csr":
+        """The matrix with column c as new_columns[c], and without the entries where that is -1."""
+        moved = self._replace(indices=lookup(new_columns.astype(np.int32), self.indices))
+        return moved if (new_columns >= 0).all() else moved.where(moved.indices >= 0)
 
-    def transposed(self, columns: int) -> "Compressed":
-        """The transpose, whose columns ascend within each row."""
-        return Compressed(*group(self.columns, columns, self.row_of_each(), self.values))
+    def transposed(self, columns: int) -> "Csr":
+        """The transpose of a matrix with this many columns. Its columns ascend within each row."""
+        return Csr(*group(self.indices, columns, self.row_indices(), self.values))
 
 
-def starts_of(counts: np.ndarray) -> np.ndarray:
-    starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
-    return starts
+def indptr_of(counts: np.ndarray) -> np.ndarray:
+    """Where each row starts, and where the last ends, given their numbers of entries."""
+    indptr = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=indptr[1:])
+    return indptr
 
 
 def occurrences(labels: np.ndarray, groups: int) -> np.ndarray:
+    """How often each of the int32 labels from 0 to groups - 1 occurs."""
     counts = np.zeros(groups, np.int64)
     _count(readonly(labels), counts)
     return counts
@@ -64,7 +80,7 @@ def occurrences(labels: np.ndarray, groups: int) -> np.ndarray:
 
 def group(labels: np.ndarray, groups: int, *payloads: np.ndarray) -> tuple[np.ndarray, ...]:
     """Sort the payloads stably by int32 labels. Returns where each group starts, then the payloads."""
-    starts, moved = starts_of(occurrences(labels, groups)), [np.empty_like(payload) for payload in payloads]
+    starts, moved = indptr_of(occurrences(labels, groups)), [np.empty_like(payload) for payload in payloads]
     for payload, out in zip(payloads, moved, strict=True):
         bits = f"i{payload.itemsize}"
         _scatter(readonly(labels), starts.copy(), readonly(payload.view(bits)), out.view(bits))
@@ -78,17 +94,20 @@ def lookup(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return out
 
 
-def rows_by_label(rows: Compressed, column_labels: np.ndarray, labels: int) -> np.ndarray:
+def rows_by_label(rows: Csr, column_labels: np.ndarray, labels: int) -> np.ndarray:
     """A (labels, rows) bitmap, little-endian: whether the row has a column with that label."""
     bits = np.zeros((labels, -(-len(rows.counts) // 8)), np.uint8)
-    _mark(readonly(rows.starts), readonly(rows.columns), readonly(column_labels), bits)
+    _mark(readonly(rows.indptr), readonly(rows.indices), readonly(column_labels), bits)
     return bits
 
 
-def merge_repeats(rows: Compressed, average: bool, skips_gaps: bool = False) -> Compressed:
-    """Sum or average the cells that share a place, in place. Columns must ascend within each row."""
-    size = _merge(rows.starts, rows.columns, rows.values, average, skips_gaps)
-    return Compressed(rows.starts, rows.columns[:size], rows.values[:size])
+def merge_repeats(rows: Csr, average: bool, skips_gaps: bool = False) -> Csr:
+    """Sum or average the entries that share a place, in place. Columns must ascend within each row.
+
+    With `skips_gaps`, a place's value is NaN only if none of its entries is finite.
+    """
+    size = _merge(rows.indptr, rows.indices, rows.values, average, skips_gaps)
+    return Csr(rows.indptr, rows.indices[:size], rows.values[:size])
 
 
 @kernel

@@ -1,83 +1,89 @@
 """Tonight's input for each kind of model: first read and sized up, then trained."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
+from mfspark.als.fit import fit
 from mfspark.als.training import prepare, read_training
-from mfspark.api.fitting import fit
 from mfspark.api.model import Model
-from mfspark.api.recommender import Recommender
-from mfspark.blocks.workspace import Workspace
-from mfspark.io.locations import Location
+from mfspark.api.recommender import Recommender, as_start
+from mfspark.engines.shards import Engine
 from mfspark.io.table import Table
+from mfspark.json_types import Json
 from mfspark.lifecycle import gates
-from mfspark.lifecycle.gates import Gate, Record
+from mfspark.lifecycle.gates import Gate
 from mfspark.lifecycle.probe import Probe, examine
-from mfspark.options.recommendation import Als
-from mfspark.options.tables import Reading, Spread
+from mfspark.options.als import Als, AlsJob
+from mfspark.options.decomposition import PcaJob, SvdJob
+from mfspark.storage.locations import Location
 
 
 @dataclass(frozen=True)
-class Last:
-    """The store's current version."""
+class CurrentVersion:
+    """The version that a store's readers get, with its entry in the last commit."""
 
     model: Model
     folder: Location
-    record: Record
+    record: Json
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A trained model that is not published yet, with its gates and the figures for its record."""
+
     model: Model
     gates: list[Gate] = field(default_factory=list)
-    figures: Record = field(default_factory=dict)
+    figures: Json = field(default_factory=dict)
     probe: Probe | None = None
 
 
 @dataclass(frozen=True)
 class Feed:
-    identity: list[Any]
-    """Equal for equal rows and settings."""
-    rows: Record
+    """An input that has been read, and the way to train on it."""
+
+    identity: list[object]
+    """Values that are equal for equal rows and settings."""
+    rows: Json
     counts: dict[str, int]
     newest: int | None
-    train: Callable[[Last | None], Candidate]
+    train: Callable[[CurrentVersion | None], Candidate]
 
 
-def ratings_feed(
-    workspace: Workspace, table: Table, given: Mapping[str, Any], init: Recommender | None, cold: bool
-) -> Feed:
-    reading, options = Reading.pick(given), Als.pick(given)
-    scanned = read_training(workspace, table, reading, checksum=True)
-    tally = scanned.tally
+def ratings_feed(engine: Engine, table: Table, job: AlsJob, init: Recommender | None, cold: bool) -> Feed:
+    """The feed of an ALS model. `init` is what the first version starts from."""
+    scanned = read_training(engine, table, job, checksum=True)
+    summary = scanned.summary
 
-    def train(last: Last | None) -> Candidate:
-        training = prepare(scanned, reading, options, Spread.pick(given))
-        earlier = last.model if last and isinstance(last.model, Recommender) else None
-        fitted = fit(training, earlier or init, warm=not cold)
-        last_probe = Probe.open(last.folder, earlier) if last and earlier else None
-        probe, found, figures = examine(training, fitted, last_probe, last.record if last else None)
-        return Candidate(fitted.model, found, figures, probe)
+    def train(current: CurrentVersion | None) -> Candidate:
+        training = prepare(scanned, job)
+        fitted = fit(training, as_start(current.model if current else init), warm=not cold)
+        last_probe = Probe.open(table.spark, current.folder) if current else None
+        probe, found, figures = examine(training, fitted, last_probe, current.record if current else None)
+        return Candidate(Recommender(*fitted.model), found, figures, probe)
 
-    counts = {"rows": tally.values.size, "users": tally.users.estimate, "items": tally.items.estimate}
-    return Feed([dataclasses.asdict(options), tally.checksum, tally.newest], tally.rows, counts, tally.newest, train)
+    counts = {"rows": summary.values.size, "users": summary.users.estimate, "items": summary.items.estimate}
+    return Feed(
+        [dataclasses.asdict(job.only(Als)), summary.checksum, summary.newest],
+        summary.rows,
+        counts,
+        summary.newest,
+        train,
+    )
 
 
-def matrix_feed(workspace: Workspace, table: Table, given: Mapping[str, Any], kind: str) -> Feed:
-    from mfspark.api.decomposition import OPTIONS, fit_source, read_source  # Spares ALS jobs the import of SciPy.
+def matrix_feed(engine: Engine, table: Table, job: PcaJob | SvdJob) -> Feed:
+    """The feed of a PCA or an SVD."""
+    from mfspark.api.decomposition import Decomposition, read_for_fit, settings_of  # Spares ALS jobs SciPy's import.
 
-    options = OPTIONS[kind].pick(given)
-    source = read_source(workspace, table, given)
-    settings = dataclasses.asdict(options)
+    source, settings = read_for_fit(engine, table, job), settings_of(job)
 
-    def train(last: Last | None) -> Candidate:
-        model = fit_source(source, options, last.model if last else None)
-        explained = model.report["explained_variance_ratio"]
-        alike = last is not None and last.model.settings == settings
-        found = [gates.structure(explained, last.record["explained_variance_ratio"])] if last and alike else []
+    def train(current: CurrentVersion | None) -> Candidate:
+        previous = current.model if current and isinstance(current.model, Decomposition) else None
+        model = Decomposition.fit(table.spark, source, job, previous)
+        explained, alike = model.report["explained_variance_ratio"], previous and previous.settings == settings
+        found = [gates.structure(explained, current.record["explained_variance_ratio"])] if current and alike else []
         return Candidate(model, found, {"explained_variance_ratio": explained})
 
-    counts = {"rows": source.rows["used"], "columns": source.matrix.columns}
+    counts = {"rows": source.matrix.rows, "columns": source.matrix.columns}
     return Feed([settings, source.matrix.checksum(), source.newest], source.rows, counts, source.newest, train)

@@ -2,11 +2,10 @@
 
 import datetime as dt
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-Record = dict[str, Any]
+from mfspark.json_types import Json
 
 _CLEAR = 3.0  # Standard errors.
 _WORSE = {"rmse": 0.02, "ndcg": 0.05}
@@ -15,18 +14,16 @@ _LEAST_AGREEMENT = 0.6
 
 @dataclass(frozen=True)
 class Gate:
+    """One check's verdict, with a sentence and the figures behind it."""
+
     name: str
     passed: bool
     detail: str
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: Json = field(default_factory=dict)
 
 
-def finite() -> Gate:
-    """A fit refuses to return anything else, and --force doesn't change that."""
-    return Gate("finite", True, "every factor is finite")
-
-
-def size(counts: Record, last: Record, max_shrink: float) -> Gate:
+def size(counts: Json, last: Json, max_shrink: float) -> Gate:
+    """Fails where the rows, users or items fell by more than `max_shrink`."""
     shares = {name: count / last["counts"][name] for name, count in counts.items()}
     worst = min(shares, key=shares.__getitem__)
     about = "" if worst in ("rows", "columns") else "about "
@@ -34,21 +31,22 @@ def size(counts: Record, last: Record, max_shrink: float) -> Gate:
     return Gate("size", shares[worst] >= 1 - max_shrink, f"{detail}; at least {1 - max_shrink:.0%} needed", shares)
 
 
-def freshness(newest: int | None, last: Record) -> Gate:
+def freshness(newest: int | None, last: Json) -> Gate:
+    """Fails where the newest event is no later than the last version's."""
     ours, theirs = (_date(time) for time in (newest, last["newest"]))
     passed = last["newest"] is None or (newest is not None and newest > last["newest"])
     return Gate("freshness", passed, f"the newest event is {ours}; the last version's was {theirs}", {"newest": ours})
 
 
-def consistency(agreement: float, last: Record) -> Gate:
-    """A feed whose values have always been rewritten nightly is left alone."""
+def consistency(agreement: float, last: Json) -> Gate:
+    """Fails where the pairs that both nights have changed their values, except in a feed where that is usual."""
     usual = last.get("agreement")
     passed = agreement >= _LEAST_AGREEMENT or (usual is not None and usual < _LEAST_AGREEMENT + 0.15)
     detail = f"pairs that the last version also had keep their values with rank correlation {agreement:.2f}"
     return Gate("consistency", passed, f"{detail}; at least {_LEAST_AGREEMENT} needed", {"agreement": agreement})
 
 
-def baseline(quality: Record, last: Record | None) -> Gate:
+def baseline(quality: Json, last: Json | None) -> Gate:
     """Fails where the last version clearly beat the baseline, and most of that lead is gone."""
     metric, lead = quality["metric"], quality["lead"]
     detail = f"held-out {metric} {quality['value']:.4f}; the baseline's is {quality['baseline']:.4f}"
@@ -60,7 +58,7 @@ def baseline(quality: Record, last: Record | None) -> Gate:
 
 
 def no_regression(metric: str, ours: float, theirs: float, gains: np.ndarray) -> Gate:
-    """`gains` are each user's improvement over the last version, on rows that neither has seen."""
+    """Fails where the last version is clearly better. `gains` are each user's, on rows that neither has seen."""
     loss = (ours - theirs if metric == "rmse" else theirs - ours) / max(theirs, 1e-12)
     passed = loss <= _WORSE[metric] or gains.sum() >= -_CLEAR * standard_error(gains)
     detail = f"held-out {metric} {ours:.4f}; the last version's on the same rows is {theirs:.4f}"
@@ -68,12 +66,13 @@ def no_regression(metric: str, ours: float, theirs: float, gains: np.ndarray) ->
 
 
 def structure(explained: float, last: float) -> Gate:
+    """Fails where a decomposition explains under half the share that the last version did."""
     detail = f"the components explain {explained:.1%}; the last version's explained {last:.1%}"
     return Gate("structure", explained >= last / 2, detail, {"value": explained, "last_version": last})
 
 
 def standard_error(terms: np.ndarray) -> float:
-    """Of their sum."""
+    """The standard error of the sum of some terms."""
     return float(terms.std() * len(terms) ** 0.5)
 
 

@@ -4,49 +4,53 @@ import dataclasses
 import hashlib
 import json
 import os
-from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import SparkSession
 
-from mfspark.api.loading import open_model
+from mfspark.api.loading import load
+from mfspark.api.public import public
 from mfspark.api.recommender import Recommender
-from mfspark.blocks.workspace import Workspace, restarting
+from mfspark.api.tables import Data, as_matrix_table, as_table
+from mfspark.engines.registry import open_engine
 from mfspark.errors import InputError, RejectedError
-from mfspark.io.locations import locate
-from mfspark.io.models import encode
-from mfspark.io.outputs import MODEL_FILE
-from mfspark.io.store import Commit, Store, new_version, now
-from mfspark.io.table import Table
+from mfspark.json_types import Json
 from mfspark.lifecycle import gates
-from mfspark.lifecycle.candidates import Candidate, Feed, Last, matrix_feed, ratings_feed
+from mfspark.lifecycle.candidates import Candidate, CurrentVersion, Feed, matrix_feed, ratings_feed
 from mfspark.lifecycle.gates import Gate
 from mfspark.lifecycle.versions import retained, tidy
-from mfspark.options.base import refuse_unknown
-from mfspark.options.stores import FIT_OPTIONS, Retrain
+from mfspark.options.als import AlsJob
+from mfspark.options.stores import RetrainJob
 from mfspark.progress import log
+from mfspark.storage.locations.hadoop import locate
+from mfspark.storage.store import Commit, Store, new_version, now
 
 _REMEMBERED_RUNS = 400
 
 
-@restarting
-def retrain(
-    data: DataFrame | Table, store: str | os.PathLike[str], *, init: Recommender | None = None, **options: Any
-) -> dict[str, Any]:
-    """Publish a new version to a store, and return the report. Takes the options of the `retrain` job.
+class _RetrainArguments(RetrainJob):
+    data: Data = dataclasses.field(kw_only=False)
+    store: str | os.PathLike[str] = dataclasses.field(kw_only=False)
+    init: Recommender | None = None
+
+
+@public(_RetrainArguments)
+def retrain(given: _RetrainArguments) -> Json:
+    """Train on the `data`, publish a new version to the `store`, and return the report.
 
     `init` is a model for the first version to start from. Raises RejectedError if a gate fails.
     """
-    settings, table = Retrain.pick(options), Table.of(data)
-    refuse_unknown(options, Retrain, *FIT_OPTIONS[settings.job])
-    place = Store(locate(table.spark, store))
+    job = given.fit
+    table = as_table(given.data, job) if isinstance(job, AlsJob) else as_matrix_table(given.data, job)
+    place = Store(locate(table.spark, given.store))
     place.require_usable()
     base = place.latest()
-    with Workspace(table.spark) as workspace:
-        if settings.job == "als":
-            feed = ratings_feed(workspace, table, options, init, settings.cold)
-        else:
-            feed = matrix_feed(workspace, table, options, settings.job)
-        run = _Run(workspace, place, base, settings, feed, timed=bool(options.get("time_col")))
+    with open_engine(table.spark) as engine:
+        feed = (
+            ratings_feed(engine, table, job, given.init, given.cold)
+            if isinstance(job, AlsJob)
+            else matrix_feed(engine, table, job)
+        )
+        run = _Run(table.spark, place, base, given, feed)
         try:
             return run.repeated(base) or run.attempt()
         except RejectedError:
@@ -60,12 +64,13 @@ def retrain(
 
 @dataclasses.dataclass
 class _Run:
-    workspace: Workspace
+    """One attempt to follow the commit `base` with a version that is trained on a feed."""
+
+    spark: SparkSession
     store: Store
     base: Commit
-    settings: Retrain
+    settings: RetrainJob
     feed: Feed
-    timed: bool
     version: str | None = None
 
     @property
@@ -74,7 +79,7 @@ class _Run:
             json.dumps([self.settings.job, *self.feed.identity], sort_keys=True).encode()
         ).hexdigest()[:20]
 
-    def repeated(self, commit: Commit) -> dict[str, Any] | None:
+    def repeated(self, commit: Commit) -> Json | None:
         """The report of a run id that is already published."""
         if self.settings.run_id not in commit.runs:
             return None
@@ -87,14 +92,14 @@ class _Run:
         log.info("Run %r is already published as %s; nothing to do", self.settings.run_id, version)
         return {"version": version, "published": False, "rows": self.feed.rows, "gates": []}
 
-    def attempt(self) -> dict[str, Any]:
+    def attempt(self) -> Json:
         last, feed = self._last(), self.feed
         found = [gates.size(feed.counts, last.record, self.settings.max_shrink)] if last else []
-        if last and self.timed:
+        if last and self.settings.time_col:
             found.append(gates.freshness(feed.newest, last.record))
         self._enforce(found, {"rows": feed.rows})
         candidate = feed.train(last)
-        found += [gates.finite(), *candidate.gates]
+        found += candidate.gates
         candidate.model.report |= {**candidate.figures, "gates": [dataclasses.asdict(gate) for gate in found]}
         report = {**candidate.model.report, "previous_version": self.base.current, "version": None, "published": False}
         self._enforce(found, report)
@@ -105,8 +110,8 @@ class _Run:
             return report
         return self._publish(candidate, report, forced=not all(gate.passed for gate in found))
 
-    def overtaken(self, report: dict[str, Any]) -> dict[str, Any]:
-        """Publishing now would silently undo the other run or rollback."""
+    def overtaken(self, report: Json) -> Json:
+        """The outcome once another run or a rollback has committed first, which publishing now would silently undo."""
         latest = self.store.latest()
         if latest.entry(self.version):  # The commit landed, and only its acknowledgement was lost.
             return {**report, "version": self.version, "published": True}
@@ -120,7 +125,7 @@ class _Run:
             f"Not published: {gate.detail}. Run again.", {**report, "version": None, "gates": gates_so_far}
         )
 
-    def _last(self) -> Last | None:
+    def _last(self) -> CurrentVersion | None:
         record = self.base.entry(self.base.current)
         if record is None:
             return None
@@ -129,9 +134,9 @@ class _Run:
                 f"{self.store.root} holds {record['kind']} models. Give --job {record['kind']}, or another --store."
             )
         folder = self.store.folder(record["id"])
-        return Last(open_model(self.workspace.spark, folder), folder, record)
+        return CurrentVersion(load(self.spark, folder.uri), folder, record)
 
-    def _enforce(self, found: list[Gate], report: dict[str, Any]) -> None:
+    def _enforce(self, found: list[Gate], report: Json) -> None:
         failed = "; ".join(f"{gate.name}: {gate.detail}" for gate in found if not gate.passed)
         if failed and not self.settings.force:
             raise RejectedError(
@@ -139,15 +144,14 @@ class _Run:
                 {**report, "version": None, "published": False, "gates": [dataclasses.asdict(gate) for gate in found]},
             )
 
-    def _publish(self, candidate: Candidate, report: dict[str, Any], forced: bool) -> dict[str, Any]:
+    def _publish(self, candidate: Candidate, report: Json, forced: bool) -> Json:
         base, settings, model = self.base, self.settings, candidate.model
         self.version = new_version(base)
         folder = self.store.folder(self.version)
-        model.write_tables(folder)
         if candidate.probe:
             candidate.probe.write(folder)
-        (folder / MODEL_FILE).write(encode(model.document()))
-        record: dict[str, Any] = {
+        model.write_into(folder)
+        record: Json = {
             "id": self.version,
             "created": now().isoformat(),
             "run_id": settings.run_id,

@@ -2,23 +2,24 @@
 
 import datetime as dt
 import os
-from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
+from mfspark.api.public import errors_name_keywords
 from mfspark.errors import InputError
-from mfspark.io.locations import locate
-from mfspark.io.models import ModelFolder
 from mfspark.io.session import require_classic
-from mfspark.io.store import Commit, Store, now
-from mfspark.lifecycle.gates import Record
-from mfspark.options.stores import Retrain
+from mfspark.json_types import Json
+from mfspark.options.stores import Publishing
 from mfspark.progress import log
+from mfspark.storage.locations.hadoop import locate
+from mfspark.storage.models import ModelFolder
+from mfspark.storage.store import Commit, Store, now
 
 
-def versions(spark: SparkSession, store: str | os.PathLike[str], rollback: str | bool = False) -> dict[str, Any]:
-    """`current`, the current model folder's path, and `versions`, oldest first.
+@errors_name_keywords()
+def versions(spark: SparkSession, store: str | os.PathLike[str], rollback: str | bool = False) -> Json:
+    """A store's `current` model folder and its `versions`, oldest first.
 
     `rollback` first makes the named version current, or with True the one that the current version replaced.
     """
@@ -31,7 +32,7 @@ def versions(spark: SparkSession, store: str | os.PathLike[str], rollback: str |
         if rollback is True and not commit.entry(parent):
             raise InputError(f"No version before {current} is left in the store. Name one with --rollback ID.")
         current = place.resolve(commit, parent if rollback is True else str(rollback))
-        ModelFolder.open(spark, place.folder(current))
+        ModelFolder.open(place.folder(current))
         commit = commit.then("rollback", current=current)
         if not place.append(commit):
             raise InputError("Another run changed the store in the meantime. Look at its versions, and try again.")
@@ -43,8 +44,8 @@ def versions(spark: SparkSession, store: str | os.PathLike[str], rollback: str |
     return {"current": str(place.folder(current)), "version": current, "versions": listed}
 
 
-def retained(records: list[Record], settings: Retrain) -> list[Record]:
-    """The last record is about to be current; it and the one that a rollback would restore always stay."""
+def retained(records: list[Json], settings: Publishing) -> list[Json]:
+    """The records to keep. The last, about to be current, and the one that a rollback would restore always stay."""
     protected = records[-1]["id"], records[-1]["parent"]
     oldest = "" if settings.keep_days is None else (now() - dt.timedelta(days=settings.keep_days)).isoformat()
     recent = [record["id"] for record in records[-settings.keep :] if record["created"] > oldest]
@@ -52,6 +53,7 @@ def retained(records: list[Record], settings: Retrain) -> list[Record]:
 
 
 def tidy(store: Store, commit: Commit) -> list[str]:
+    """Delete the folders that a commit doesn't list, as far as that can be done now, and return their names."""
     try:
         return store.sweep(commit)
     except (OSError, Py4JError) as error:

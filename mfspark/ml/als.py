@@ -1,7 +1,6 @@
 """MLlib's ALS and ALSModel, on mfspark's fit."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,22 +11,26 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.types import ArrayType, FloatType, StructField, StructType
 
 from mfspark.als.factorization import Factorization
-from mfspark.api.fitting import fit_als
+from mfspark.api.als import fit_als
 from mfspark.api.mllib import fits_int32, from_mllib
 from mfspark.api.recommender import Recommender
 from mfspark.api.vectors import vectors
-from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.results import copy_of
+from mfspark.data.arrays import is_number
+from mfspark.data.block import ITEMS, USERS
+from mfspark.engines.registry import open_engine, with_restarts
+from mfspark.engines.writing import copy_of
 from mfspark.errors import InputError
 from mfspark.io.ratings import NO_RATING
-from mfspark.io.schemas import is_number, spark_type
+from mfspark.io.schemas import spark_type
 from mfspark.io.table import Table, column
+from mfspark.json_types import Json
 from mfspark.ml.stages import Declared, FittedStage, Stage
-from mfspark.options.recommendation import Recommend
-from mfspark.options.tables import Pairs, Reading, Spread
+from mfspark.options.als import PredictJob, RecommendJob
+from mfspark.options.tables import Reading
 from mfspark.progress import log
-from mfspark.serving.predict import Scores, with_scores
-from mfspark.serving.recommend import Request, recommend
+from mfspark.serving.blocks import ListRequest
+from mfspark.serving.predict import Predictions, with_predictions
+from mfspark.serving.recommend import recommend
 
 _INT, _FLOAT, _TEXT, _SWITCH = (
     TypeConverters.toInt,
@@ -69,7 +72,11 @@ class ALS(Estimator["ALSModel"], _ModelParams, DefaultParamsWritable, DefaultPar
 
     def _fit(self, dataset: DataFrame) -> "ALSModel":
         get = self.getOrDefault
-        options = {"user_col": get("userCol"), "item_col": get("itemCol"), "rating_col": get("ratingCol") or NO_RATING}
+        options: Json = {
+            "user_col": get("userCol"),
+            "item_col": get("itemCol"),
+            "rating_col": get("ratingCol") or NO_RATING,
+        }
         options |= {"rank": get("rank"), "nonnegative": get("nonnegative"), "seed": get("seed")}
         options["feedback"] = "implicit" if get("implicitPrefs") else "explicit"
         if not get("selfTuning"):
@@ -88,7 +95,7 @@ class ALS(Estimator["ALSModel"], _ModelParams, DefaultParamsWritable, DefaultPar
 class ALSModel(Model, _ModelParams, FittedStage):
     """MLlib's ALSModel. `load` also opens one that MLlib saved, and `model` is the mfspark.Recommender."""
 
-    def __init__(self, model: Recommender | None = None, **given: Any) -> None:
+    def __init__(self, model: Recommender | None = None, **given: object) -> None:
         FittedStage.__init__(self, model, **given)
 
     def __repr__(self) -> str:
@@ -104,7 +111,7 @@ class ALSModel(Model, _ModelParams, FittedStage):
 
     @property
     def userFactors(self) -> DataFrame:
-        """id, features. A self-tuning model's biases are two more features, so the dot product is the score."""
+        """Each user's id and features. A self-tuning model's biases are two more features."""
         return self._factors(USERS)
 
     @property
@@ -128,47 +135,53 @@ class ALSModel(Model, _ModelParams, FittedStage):
         if strategy not in ("nan", "drop", "estimate"):
             raise InputError(f"coldStartStrategy must be nan, drop or estimate, not {strategy!r}.")
 
-        def pick(scores: Scores) -> list[np.ndarray]:
+        def pick(scores: Predictions) -> list[np.ndarray]:
             return [np.where(scores.cold & (strategy != "estimate"), np.nan, scores.predicted).astype(np.float32)]
 
         added, names = pa.schema({name: pa.float32()}), self._id_columns()
-        scored = with_scores(self.model.factorization, Table.of(dataset), Pairs(*names), "auto", added, pick)
+        with open_engine(dataset.sparkSession) as engine:
+            options = PredictJob(user_col=names[USERS], item_col=names[ITEMS])
+            scored = with_predictions(engine, self.model.factorization, Table.of(dataset), options, added, pick)
         frame = scored.frame.withColumn(name, functions.coalesce(column(name), functions.lit(np.nan).cast("float")))
         frame = frame.where(~functions.isnan(column(name))) if strategy == "drop" else frame
         if dataset.sparkSession.version.startswith("3."):  # Only Spark 4's MLlib narrows the input's own ids.
             return frame
-        for role, own in enumerate(names):
-            kind = scored.type_of(own) if own in scored.names else pa.int32()
-            if is_number(kind) and kind != pa.int32() and self._narrowed().id_type(role) == pa.int32():
-                frame = frame.withColumn(own, _exact_int(own))
+        for side, id_column in enumerate(names):
+            kind = scored.type_of(id_column) if id_column in scored.names else pa.int32()
+            if is_number(kind) and kind != pa.int32() and self._narrowed().id_type(side) == pa.int32():
+                frame = frame.withColumn(id_column, _exact_int(id_column))
         return frame
 
     def _id_columns(self) -> tuple[str, str]:
         return self.getOrDefault("userCol"), self.getOrDefault("itemCol")
 
     def _narrowed(self) -> Factorization:
-        """MLlib's outputs have 32-bit ids whatever the input's, so ours do wherever that loses nothing."""
+        """The model with 32-bit ids wherever that loses nothing, as MLlib's outputs have them whatever the input's."""
         if "_narrow" not in vars(self):
-            plain = self.model.factorization
-            self._narrow = dataclasses.replace(plain, tables=tuple(map(_with_int_ids, plain.tables)))
+            factorization = self.model.factorization
+            self._narrow = dataclasses.replace(factorization, tables=tuple(map(_with_int_ids, factorization.tables)))
         return self._narrow
 
-    def _factors(self, role: int) -> DataFrame:
-        frame = vectors(self._narrowed(), role).frame
+    def _factors(self, side: int) -> DataFrame:
+        frame = vectors(self._narrowed(), side).frame
         features = StructField("features", ArrayType(FloatType(), containsNull=False))
         return _declared(frame, StructType([StructField("id", frame.schema["id"].dataType, False), features]))
 
-    def _recommend(self, role: int, top: int, subset: DataFrame | None) -> DataFrame:
-        order = slice(None, None, 1 if role == USERS else -1)  # Recommending users to items is the same, mirrored.
-        plain, names = self._narrowed(), self._id_columns()[order]
-        sides = {name: getattr(plain, name)[order] for name in ("tables", "sizes", "typical")}
-        plain = dataclasses.replace(plain, reading=Reading(*names), **sides)
+    def _recommend(self, side: int, top: int, subset: DataFrame | None) -> DataFrame:
+        order = slice(None, None, 1 if side == USERS else -1)  # Recommending users to items is the same, mirrored.
+        factorization, names = self._narrowed(), self._id_columns()[order]
+        sides = {name: getattr(factorization.metadata, name)[order] for name in ("sizes", "typical")}
+        metadata = dataclasses.replace(
+            factorization.metadata, reading=Reading(user_col=names[0], item_col=names[1]), **sides
+        )
+        factorization = Factorization(metadata, (factorization.tables[side], factorization.tables[1 - side]))
         audience = None if subset is None else Table.of(subset.select(column(names[0])))
-        request = Request(Recommend(top, include_seen=True), Reading(), Spread(), users=audience, nested=True)
-        frame = recommend(plain, request)[0].frame
+        request = ListRequest(RecommendJob(top=top, include_seen=True), users=audience, like_mllib=True)
+        with open_engine(self.model.spark) as engine:
+            frame = with_restarts(lambda: recommend(engine, factorization, request))[0].frame
         owner, lists = frame.schema
         # A subset's wider integers widen the lists' type, but only ids of the model's own type have a list.
-        kind = spark_type(plain.id_type(USERS))
+        kind = spark_type(factorization.id_type(USERS))
         return _declared(
             frame.withColumn(owner.name, column(owner.name).cast(kind)),
             StructType([StructField(owner.name, kind, False), lists]),
@@ -189,5 +202,5 @@ def _exact_int(name: str) -> Column:
 
 
 def _declared(frame: DataFrame, schema: StructType) -> DataFrame:
-    """Parquet makes everything nullable, and MLlib's schemas don't."""
+    """The frame under a schema with MLlib's nullability, where Parquet makes everything nullable."""
     return frame.mapInArrow(lambda batches: batches, schema)

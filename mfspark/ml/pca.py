@@ -1,7 +1,6 @@
 """MLlib's PCA and PCAModel, on mfspark's fit."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +28,9 @@ class _Params(Stage):
 
 
 class PCA(Estimator["PCAModel"], _Params, DefaultParamsWritable, DefaultParamsReadable["PCA"]):
-    def __init__(self, **given: Any) -> None:
+    """MLlib's PCA, on mfspark's fit."""
+
+    def __init__(self, **given: object) -> None:
         super().__init__(**given)
         self._setDefault(outputCol=f"{self.uid}__output")
 
@@ -42,7 +43,7 @@ class PCA(Estimator["PCAModel"], _Params, DefaultParamsWritable, DefaultParamsRe
 class PCAModel(Model, _Params, FittedStage):
     """MLlib's PCAModel. `load` also opens one that MLlib saved, and `model` is the mfspark.Decomposition."""
 
-    def __init__(self, model: Decomposition | None = None, **given: Any) -> None:
+    def __init__(self, model: Decomposition | None = None, **given: object) -> None:
         FittedStage.__init__(self, model, **given)
 
     def __repr__(self) -> str:
@@ -50,11 +51,21 @@ class PCAModel(Model, _Params, FittedStage):
 
     @classmethod
     def from_mllib(cls, spark: SparkSession, path: str) -> Decomposition:
-        """MLlib saves neither the mean nor the scale of the spectrum."""
+        """The model that MLlib saved, which has neither the mean nor the scale of the spectrum."""
         saved = feature.PCAModel.load(path)
         vectors, shares = saved.pc.toArray(), saved.explainedVariance.toArray()
         ids, zeros = pa.array(np.arange(len(vectors), dtype=np.int32)), np.zeros(len(vectors))
-        components = Components(ids, vectors, np.sqrt(shares), zeros, zeros + 1, True, False, 2, 1.0)
+        components = Components(
+            column_ids=ids,
+            vectors=vectors,
+            singular_values=np.sqrt(shares),
+            mean=zeros,
+            scale=zeros + 1,
+            centred=True,
+            whiten=False,
+            rows=2,
+            total=1.0,
+        )
         layout = {"missing": "error", "features_col": saved.getInputCol(), "columns": []}
         return Decomposition(spark, components, None, layout, {"no_scores": True, "has_mean": False}, {})
 

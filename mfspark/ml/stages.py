@@ -16,7 +16,7 @@ from mfspark.api.recommender import Recommender
 class Declared(Param):
     """A param with its default. None means that it has none."""
 
-    def __init__(self, convert: Callable[[Any], Any], default: Any, doc: str) -> None:
+    def __init__(self, convert: Callable[[object], object], default: object, doc: str) -> None:
         super().__init__(Params._dummy(), "", doc, convert)
         self.default = default
 
@@ -27,22 +27,24 @@ class Declared(Param):
 
 
 class Stage(Params):
-    def __init__(self, **given: Any) -> None:
+    """An estimator or a model whose params are keyword arguments."""
+
+    def __init__(self, **given: object) -> None:
         super().__init__()
         declared = [param for param in self.params if isinstance(param, Declared) and param.default is not None]
         self._setDefault(**{param.name: param.default for param in declared})
         self.setParams(**given)
 
-    def setParams(self, **given: Any) -> Self:
+    def setParams(self, **given: object) -> Self:
         if unknown := [name for name in given if not self.hasParam(name)]:
             raise TypeError(f"{type(self).__name__} has no param {unknown[0]!r}")
         return self._set(**given)
 
 
 class FittedStage(Stage, MLWritable, MLReadable):
-    """Saved as its params, beside an ordinary mfspark model in model/."""
+    """A fitted stage, which is saved as its params beside an ordinary mfspark model in model/."""
 
-    def __init__(self, model: Any = None, **given: Any) -> None:
+    def __init__(self, model: Any = None, **given: object) -> None:
         self._model = model
         super().__init__(**given)
 

@@ -1,121 +1,94 @@
-"""Declaring and checking options."""
+"""Declaring and checking options. A field's type says what it accepts, and pydantic checks that."""
 
 import dataclasses
 import difflib
-import math
-import numbers
+import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Self, TypeVar, cast, dataclass_transform
+
+from annotated_types import Interval, MinLen
 
 from mfspark.errors import InputError
 
-Parser = Callable[[Any], Any]
-"""Takes text or a Python value. Raises ValueError with what it expects."""
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+G = TypeVar("G", bound="Options")
+
+Name = Annotated[str, MinLen(1)]
+Share = Annotated[float, Interval(ge=0, le=1)]
+Strength = Annotated[float, Interval(ge=0, le=1e15)]
+Seed = Annotated[int, Interval(ge=-(2**63), lt=2**63)]
 
 
-def option(default: Any, parse: Parser, meaning: str, metavar: str = "") -> Any:
-    return dataclasses.field(default=default, metadata={"parse": parse, "meaning": meaning, "metavar": metavar})
+def option(default: T, meaning: str, metavar: str = "", parse: object = None) -> T:
+    """A field of an options class. `parse` converts a value first, and raises ValueError with what it expects."""
+    metadata = {"meaning": meaning, "metavar": metavar, "parse": parse}
+    return cast(T, dataclasses.field(default=default, metadata=metadata))
 
 
-def flag_name(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), 1)
-    return f" Did you mean {close[0]}?" if close else ""
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
 class Options:
+    """A group of options, as a frozen dataclass whose values are converted and checked. None means the default."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in self.fields():
             given = getattr(self, field.name)
-            try:
-                object.__setattr__(self, field.name, field.default if given is None else field.metadata["parse"](given))
-            except ValueError as error:
-                raise InputError(f"{flag_name(field.name)} must be {error}, not {given!r}.") from None
+            if "parse" in field.metadata and given is not field.default:
+                object.__setattr__(self, field.name, field.default if given is None else _validated(field, given))
         self.check()
 
     def check(self) -> None:
         """Refuse combinations that make no sense."""
 
     @classmethod
-    def names(cls) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]
+    def fields(cls) -> list[dataclasses.Field[object]]:
+        """The group's fields, with those that it inherits first."""
+        return list(vars(cls).get("__dataclass_fields__", {}).values())
 
     @classmethod
-    def pick(cls, given: Mapping[str, Any]) -> Self:
-        """Build from the entries that belong to this class."""
-        return cls(**{name: given[name] for name in cls.names() if name in given})
+    def pick(cls, given: Mapping[str, object]) -> Self:
+        """The group built from the entries that belong to it."""
+        return cls(**{field.name: given[field.name] for field in cls.fields() if field.name in given})
+
+    def only(self, group: type[G]) -> G:
+        """The part of these options that belongs to another group."""
+        return group.pick(vars(self))
 
 
-def refuse_unknown(given: Iterable[str], *groups: type[Options]) -> None:
-    known = [name for group in groups for name in group.names()]
-    for name in given:
-        if name not in known:
-            raise InputError(
-                f"There is no option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}."
-            )
+def flag_name(name: str) -> str:
+    """An option's spelling on the command line."""
+    return "--" + name.replace("_", "-")
 
 
-def switch(given: Any) -> bool:
-    if not isinstance(given, bool):
-        raise ValueError("true or false")
-    return given
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, if any is close."""
+    close = difflib.get_close_matches(word, list(known), 1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
-def text(given: Any) -> str:
-    if not isinstance(given, str | os.PathLike) or not str(given):
-        raise ValueError("some text")
-    return str(given)
+def _validated(field: dataclasses.Field[object], given: object) -> object:
+    from pydantic import ValidationError  # Importing it takes longer than --help should.
+
+    value = os.fspath(given) if isinstance(given, os.PathLike) else given
+    try:
+        strict = isinstance(value, bool) or None  # Or True would pass for the number 1.
+        return _adapter(field).validate_python((field.metadata["parse"] or (lambda same: same))(value), strict=strict)
+    except ValidationError as error:
+        faults = (one["msg"].partition(" should ")[2].partition(", unable")[0] or "be valid" for one in error.errors())
+        expected = " or ".join(dict.fromkeys(faults))
+    except ValueError as error:
+        expected = f"be {error}"
+    raise InputError(f"{flag_name(field.name)} must {expected}, not {given!r}.")
 
 
-def one_of(*choices: str) -> Parser:
-    def parse(given: Any) -> str:
-        if given not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
-        return str(given)
+@functools.cache
+def _adapter(field: dataclasses.Field[object]) -> "TypeAdapter[object]":
+    from pydantic import TypeAdapter
 
-    return parse
-
-
-def whole(least: int, most: int) -> Parser:
-    def parse(given: Any) -> int:
-        digits = isinstance(given, str) and given.removeprefix("-").isdecimal()
-        integral = isinstance(given, numbers.Integral) and not isinstance(given, bool)
-        if not (digits or integral) or not least <= int(given) <= most:
-            raise ValueError(f"a whole number from {least:,} to {most:,}")
-        return int(given)
-
-    return parse
-
-
-def number(expected: str, allowed: Callable[[float], bool], auto: bool = False) -> Parser:
-    def parse(given: Any) -> float | str:
-        if auto and given == "auto":
-            return "auto"
-        try:
-            value = math.nan if isinstance(given, bool) else float(given)
-        except (TypeError, ValueError):
-            value = math.nan
-        if not math.isfinite(value) or not allowed(value):
-            raise ValueError(f"auto or {expected}" if auto else expected)
-        return value
-
-    return parse
-
-
-def strength(auto: bool = False) -> Parser:
-    return number("a number from 0 to 1e15", lambda value: 0 <= value <= 1e15, auto)
-
-
-def names(given: Any) -> tuple[str, ...]:
-    parts = given.split(",") if isinstance(given, str) else given
-    if not isinstance(parts, list | tuple) or not parts or not all(isinstance(p, str) and p.strip() for p in parts):
-        raise ValueError("column names, separated by commas")
-    return tuple(part.strip() for part in parts)
-
-
-seed = whole(-(2**63), 2**63 - 1)
+    return TypeAdapter(cast(type[object], field.type))

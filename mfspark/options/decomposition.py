@@ -1,66 +1,71 @@
 """Options of PCA, SVD and Gram matrices."""
 
-from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Interval
 
 from mfspark.errors import InputError
-from mfspark.options.base import Options, number, one_of, option, switch, text, whole
-from mfspark.options.recommendation import MAX_TOP
+from mfspark.options.als import ListLength
+from mfspark.options.base import Name, Options, option
+from mfspark.options.tables import MatrixLayout, Missing, Partitioning, Reading
 
 
-@dataclass(frozen=True)
 class Svd(Options):
-    rank: int | None = option(None, whole(1, 8192), "components to keep", "K")
-    variance: float | None = option(
-        None,
-        number("a share above 0 and at most 1", lambda value: 0 < value <= 1),
-        "keep the fewest components that explain this share",
-        "SHARE",
+    """How many components to find, and by which route."""
+
+    rank: Annotated[int, Interval(ge=1, le=8192)] | None = option(None, "components to keep", "K")
+    variance: Annotated[float, Interval(gt=0, le=1)] | None = option(
+        None, "keep the fewest components that explain this share", "SHARE"
     )
-    route: str = option(
-        "auto",
-        one_of("auto", "columns", "rows", "iterative"),
-        "decompose AᵀA, AAᵀ or neither",
-        "auto|columns|rows|iterative",
+    route: Literal["auto", "columns", "rows", "iterative"] = option("auto", "decompose AᵀA, AAᵀ or neither")
+    residual: Annotated[float, Interval(ge=1e-13, le=0.1)] = option(
+        1e-8, "where the iterative route stops: ‖AᵀAv - λv‖ / λ"
     )
-    residual: float = option(
-        1e-8,
-        number("a number from 1e-13 to 0.1", lambda value: 1e-13 <= value <= 0.1),
-        "where the iterative route stops: ‖AᵀAv - λv‖ / λ",
-        "X",
-    )
-    max_passes: int = option(1000, whole(1, 100_000), "the most passes of the iterative route", "N")
+    max_passes: Annotated[int, Interval(ge=1, le=100_000)] = option(1000, "the most passes of the iterative route", "N")
 
     def check(self) -> None:
+        super().check()
         if (self.rank is None) == (self.variance is None):
             raise InputError("Give exactly one of --rank K and --variance SHARE.")
 
 
-@dataclass(frozen=True)
 class Pca(Svd):
-    standardize: bool = option(False, switch, "scale each column to unit variance first")
-    whiten: bool = option(False, switch, "scale the scores to unit variance")
-    no_scores: bool = option(False, switch, "don't write the rows' scores")
+    """What PCA adds to an SVD."""
+
+    standardize: bool = option(False, "scale each column to unit variance first")
+    whiten: bool = option(False, "scale the scores to unit variance")
+    no_scores: bool = option(False, "don't write the rows' scores")
 
 
-@dataclass(frozen=True)
-class Transform(Options):
-    inverse: bool = option(False, switch, "map scores back to rows")
-    reconstruct: bool = option(False, switch, "give each row's rank-K approximation and its error")
-    features_col: str | None = option(None, text, "the array column to read, if not the one of the fit", "NAME")
-    missing: str | None = option(None, one_of("error", "mean"), "as in the fit by default", "error|mean")
+class MatrixJob(Partitioning, Reading, MatrixLayout):
+    """The options of every job that reads a matrix."""
+
+
+class SvdJob(MatrixJob, Svd):
+    """The options of `svd`."""
+
+
+class PcaJob(MatrixJob, Pca):
+    """The options of `pca`."""
+
+
+class TransformJob(Partitioning, Reading):
+    """The options of `transform`."""
+
+    inverse: bool = option(False, "map scores back to rows")
+    reconstruct: bool = option(False, "give each row's rank-K approximation and its error")
+    features_col: Name | None = option(None, "the array column to read, if not the one of the fit", "NAME")
+    missing: Missing | None = option(None, "refuse nulls and NaN, or fill them; as in the fit by default")
 
     def check(self) -> None:
+        super().check()
         if self.inverse and self.reconstruct:
             raise InputError("Give --inverse or --reconstruct, not both.")
 
 
-@dataclass(frozen=True)
-class Gram(Options):
-    of: str = option("columns", one_of("columns", "rows"), "what to compare", "columns|rows")
-    measure: str = option(
-        "dot",
-        one_of("dot", "cosine", "covariance", "correlation"),
-        "how to compare",
-        "dot|cosine|covariance|correlation",
-    )
-    top: int | None = option(None, whole(1, MAX_TOP), "keep each one's N nearest others, not the whole matrix", "N")
+class GramJob(MatrixJob):
+    """The options of `gram`."""
+
+    of: Literal["columns", "rows"] = option("columns", "what to compare")
+    measure: Literal["dot", "cosine", "covariance", "correlation"] = option("dot", "how to compare")
+    top: ListLength | None = option(None, "keep each one's N nearest others, not the whole matrix", "N")

@@ -1,1 +1,1 @@
-"""From factors to predictions, recommendations and neighbours."""
+"""The jobs that use an ALS model: predictions, recommendations and similar items."""

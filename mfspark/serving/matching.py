@@ -7,30 +7,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mfspark.als.factorization import Factorization
-from mfspark.blocks.grid import ITEMS, USERS
-from mfspark.blocks.scans import scan
-from mfspark.blocks.workspace import Workspace
+from mfspark.data.arrays import is_number
+from mfspark.data.block import ITEMS, USERS
+from mfspark.data.ids import UUID, check_id_type, common_type
+from mfspark.engines.registry import open_engine
 from mfspark.errors import InputError
-from mfspark.io.ids import UUID, check_id_type, common_type
+from mfspark.io import columns
 from mfspark.io.ratings import RatingsReader
-from mfspark.io.schemas import is_number
 from mfspark.io.table import Table
 from mfspark.options.tables import Reading
 
+IdColumn = tuple[Table, str]
+"""A table, and the name of its column of user or item ids."""
 
-def shared_type(model: Factorization, role: int, *columns: tuple[Table, str]) -> pa.DataType:
+
+def id_column(model: Factorization, side: int, table: Table, given: str | None) -> IdColumn:
+    """The ids in a table of users or of items. `given` is the option that names the column."""
+    role, trained = ("user", "item")[side], given or model.metadata.column_name(side)
+    if len(table.names) == 1:
+        return table, table.names[0]
+    return table, columns.find(table, role, None, trained) or columns.find(table, "id") or columns.require(
+        table, role, given
+    )
+
+
+def shared_type(model: Factorization, side: int, *ids: IdColumn) -> pa.DataType:
     """The type in which to compare the model's ids with those in the given columns."""
-    kind = model.id_type(role)
-    for table, name in columns:
+    kind = model.id_type(side)
+    for table, name in ids:
         given = check_id_type(table.type_of(name), name)
         # The number 7 converts to "7" without a hitch, and then never meets the model's "007".
         padded = pa.types.is_string(kind) and is_number(given) and not table.text
-        if padded and (example := _id_like(model.tables[role], r"^(0\d+|\d+\.0+)$")):
+        if padded and (example := _id_like(model.tables[side], r"^(0\d+|\d+\.0+)$")):
             raise InputError(
                 f"Column {name!r} holds numbers, but the model's ids are text such as {example!r}, which no number "
                 "matches. Read the column as text."
             )
-        if pa.types.is_binary(kind) and pa.types.is_string(given) and (example := _id_like(model.tables[role], UUID)):
+        if pa.types.is_binary(kind) and pa.types.is_string(given) and (example := _id_like(model.tables[side], UUID)):
             raise InputError(
                 f"Column {name!r} holds text, whose UUIDs stand for 16 bytes, but the model's ids are bytes such as "
                 f"{example!r}. Cast the column to binary."
@@ -41,7 +54,7 @@ def shared_type(model: Factorization, role: int, *columns: tuple[Table, str]) ->
 
 def reader_for(model: Factorization, table: Table, given: Reading) -> RatingsReader:
     """Read a table as the model's training table was read, with its ids in the model's types."""
-    reader = RatingsReader.of(table, given, model.reading)
+    reader = RatingsReader.of(table, given, model.metadata.reading)
     user_type, item_type = (
         shared_type(model, USERS, (table, reader.user)),
         shared_type(model, ITEMS, (table, reader.item)),
@@ -56,5 +69,5 @@ def _id_like(factors: Table, pattern: str) -> str | bytes | None:
         for batch in batches:
             yield from batch.column(0).filter(pc.match_substring_regex(batch.column(0), pattern))[:1].to_pylist()
 
-    with Workspace(factors.spark) as workspace:
-        return next(iter(scan(workspace, factors, ["id"]).map(matching).collect_all()), None)
+    with open_engine(factors.spark) as engine:
+        return next(iter(engine.scan(factors, ["id"]).map(matching).collect_all()), None)

@@ -82,3 +82,4 @@ def test_two_hundred_routed_sweeps_stay_flat(cluster, source, tmp_path):
     print(f"\nsweeps 31-50 and 181-200: {np.median(seconds[30:50]):.2f} s and {np.median(seconds[-20:]):.2f} s")
     print(f"after 50 and 195: {scratch} scratch files, {[size >> 20 for size in memory]} MB in the Python workers")
     assert scratch[1] <= scratch[0] + 30
+    assert np.median(seconds[-20:]) < 1.5 * np.median(seconds[30:50]) and memory[1] < 1.2 * memory[0]

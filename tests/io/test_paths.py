@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mfspark.blocks.scans import fetch
-from mfspark.blocks.workspace import Workspace
+from mfspark.engines.registry import open_engine
 from mfspark.io import parquet
 from mfspark.io.sources import open_table
 from mfspark.io.table import BATCH_BYTES, Table
-from mfspark.options.jobs import Text
+from mfspark.options.files import FileFormat
 from support import planted, read, stacked, write
 
 QUICK = {"rank": 2, "max_iter": 1, "reg": 1}
@@ -46,8 +45,8 @@ FOLDERS += [["1", "__HIVE_DEFAULT_PARTITION__"]]
 
 
 def rows_of(spark, table):
-    with Workspace(spark) as workspace:
-        return fetch(workspace, table).sort_by("n").to_pylist()
+    with open_engine(spark) as engine:
+        return engine.fetch(table).sort_by("n").to_pylist()
 
 
 @pytest.mark.parametrize("seed", range(len(COLUMNS) // 2))
@@ -57,13 +56,13 @@ def test_random_tables_give_the_same_rows_on_every_path(spark, tmp_path, request
         names = [*list(COLUMNS)[2 * seed : 2 * seed + 2], *chance.sample(["kind", "price", "naive"], 1)]
         number = pa.array([n], chance.choice([pa.int8(), pa.int32(), pa.int64()]))
         write({"n": number, **{name: COLUMNS[name] for name in names}}, tmp_path / f"part={folder}/{n}.parquet")
-    direct = open_table(spark, str(tmp_path), Text())
+    direct = open_table(spark, str(tmp_path), FileFormat())
     expected = rows_of(spark, direct)
     assert direct.pieces and [row["n"] for row in expected] == list(range(2 * len(folders)))
-    assert rows_of(spark, open_table(spark, str(tmp_path), Text(), where="true")) == expected
+    assert rows_of(spark, open_table(spark, str(tmp_path), FileFormat(), where="true")) == expected
     assert rows_of(spark, Table.of(direct.frame)) == expected
     request.getfixturevalue("as_on_a_cluster")
-    assert rows_of(spark, open_table(spark, str(tmp_path), Text())) == expected
+    assert rows_of(spark, open_table(spark, str(tmp_path), FileFormat())) == expected
 
 
 def test_partition_values_mean_what_their_writer_meant(job, tmp_path):
@@ -115,10 +114,10 @@ def test_files_that_databricks_left_uncommitted_or_replaced_are_skipped(spark, t
         (tmp_path / f"_started_{n}").touch()
     (tmp_path / "_committed_1").write_text(json.dumps({"added": [names[1]], "removed": []}))
     (tmp_path / "_committed_2").write_text(json.dumps({"added": [names[2]], "removed": [names[1]]}))
-    assert rows_of(spark, open_table(spark, str(tmp_path / pattern), Text())) == [{"n": 0}, {"n": 2}]
+    assert rows_of(spark, open_table(spark, str(tmp_path / pattern), FileFormat())) == [{"n": 0}, {"n": 2}]
 
 
 def test_long_ids_that_repeat_still_come_in_small_batches(spark, tmp_path):
     ids = pa.array([f"{n:01000}" for n in range(50)]).take(np.arange(100_000) % 50)
-    pieces = open_table(spark, str(write({"id": ids}, tmp_path / "in.parquet")), Text()).pieces
+    pieces = open_table(spark, str(write({"id": ids}, tmp_path / "in.parquet")), FileFormat()).pieces
     assert max(batch.nbytes for piece in pieces for batch in piece.batches(["id"])) < 1.1 * BATCH_BYTES

@@ -12,9 +12,9 @@ import pytest
 from mfspark import InputError
 from mfspark.io import decoding
 from mfspark.io.listing import DataFile
-from mfspark.io.locations import Local
 from mfspark.io.text_tables import Usage, read_text
-from mfspark.options.jobs import Text
+from mfspark.options.files import FileFormat
+from mfspark.storage.locations import Local
 from support import Saved, events, planted, read
 
 CLEAN = [(1, "007", 4.5), (2, "7", 0.0), (30, "#b", 3.0)]
@@ -29,7 +29,7 @@ def table_of(tmp_path):
         for n, text in enumerate(texts):
             (tmp_path / f"{n}{name}").write_bytes(text if isinstance(text, bytes) else text.encode())
         files = [DataFile(Local(tmp_path / f"{n}{name}"), {}) for n in range(len(texts))]
-        return read_text(files, Text(**dialect), usage or Usage())[1]
+        return read_text(files, FileFormat(**dialect), usage or Usage())[1]
 
     return run
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from mfspark import InputError
-from mfspark.io.settling import TimeEvidence
+from mfspark.io.inference import TimeEvidence
 from mfspark.io.spellings import instants
 from support import events, read, write
 

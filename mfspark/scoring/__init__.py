@@ -1,0 +1,1 @@
+"""From a model's rows to a user's list. Jobs, evaluation and the gates share this, and it needs no Spark."""

@@ -1,0 +1,1 @@
+"""The exact top k of many queries' scores."""

@@ -1,1 +1,0 @@
-"""The best N of a product of two factor tables."""
