@@ -18,9 +18,11 @@ from mfspark.objective.objective import Objective
 from mfspark.objective.statistics import SideStatistics, gram_of
 
 
-def state_from(ratings: BlockedRatings, previous: Factorization, objective: Objective) -> State:
+def state_from(
+    ratings: BlockedRatings, previous: Factorization, objective: Objective, codec: FactorCodec | None = None
+) -> State:
     """A previous model's rows and learned priors, laid out for `objective`. Ids that it lacks get the prior's rows."""
-    codec = previous.metadata.codec
+    codec = codec or previous.metadata.codec
 
     def factors(blocked: SideBlocks) -> SideFactors:
         side, table = blocked.side, previous.tables[blocked.side]

@@ -14,6 +14,8 @@ class Factorization:
 
     metadata: AlsMetadata
     tables: tuple[Table, Table]
+    neighbours: Table | None = None
+    """The columns id, neighbour and weight, if the model's lists use them."""
 
     def id_type(self, side: int) -> pa.DataType:
         """The type of the user or item ids."""

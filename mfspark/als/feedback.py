@@ -5,6 +5,8 @@ import numpy as np
 from mfspark.data.histogram import Histogram
 from mfspark.errors import InputError
 from mfspark.options.als import Als
+from mfspark.options.base import flag_name
+from mfspark.options.ranking import PICK_OPTIONS
 
 _ENOUGH_TO_TELL = 20
 
@@ -34,6 +36,8 @@ def choose_feedback(options: Als, column: str | None, from_events: bool, values:
         feedback = "explicit"
     if feedback != "implicit" and options.alpha != "auto":
         raise InputError(f"--alpha weighs implicit feedback, but this fit is {feedback}. Give --feedback implicit.")
+    if feedback != "explicit" and (name := options.first_set(*PICK_OPTIONS)):
+        raise InputError(f"{flag_name(name)} is for a model of stars, but this fit is {feedback}. Drop it.")
     if feedback == "implicit" and values.high <= 0:
         raise InputError("No value is above 0, so implicit feedback has no preference to learn. Check --rating-col.")
     return feedback

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from mfspark.als.alignment import aligned, state_from
 from mfspark.als.factorization import Factorization
-from mfspark.als.publish import publish
+from mfspark.als.neighbours import build_graph, neighbours_for
+from mfspark.als.publish import Ranker, publish
 from mfspark.als.starts import cold_start, warm_start
 from mfspark.als.state import State
 from mfspark.als.sweeps import converge
@@ -17,9 +18,14 @@ from mfspark.blocks.matrix import BlockedRatings
 from mfspark.json_types import Json
 from mfspark.objective.codec import FactorCodec
 from mfspark.objective.objective import Objective
+from mfspark.objective.prior_means import pick_features
 from mfspark.options.als import Als
+from mfspark.options.ranking import NEIGHBOUR_OPTIONS, PICK_OPTIONS, TIME_OPTIONS
 from mfspark.progress import Progress, log
+from mfspark.scoring.blend import Blend
+from mfspark.scoring.metadata import AlsMetadata
 
+_SEARCHABLE = ("reg", "user_reg", "item_reg", "count_reg", "alpha", "count_weight", *NEIGHBOUR_OPTIONS, *TIME_OPTIONS)
 _REGROWTH = 1.5
 """Searched settings carry over from a previous model until the data has grown or shrunk by this factor."""
 
@@ -44,21 +50,40 @@ class Fit:
     """The previous model's rows in these blocks, if the two can be compared."""
 
 
+class _Part(NamedTuple):
+    """One set of factors of a model, and its entries in the report."""
+
+    state: State
+    codec: FactorCodec
+    previous: State | None
+    report: Json
+
+
 def fit(training: Training, previous: AlsModel | None = None, warm: bool = True) -> Fit:
     """Fit on prepared blocks. The result is aligned to a like `previous` model, and starts from it if `warm`."""
     ratings, summary, report = training.ratings, training.scanned.summary, Json()
     if previous and (change := _difference(training, previous.factorization.metadata.objective)):
         log.warning("Starting cold: %s", change)
         previous, report["cold_because"] = None, change
-    options, searched = _choose(training, previous if warm else None)
-    objective = Objective.of(training.loss, options)
-    old = previous and state_from(ratings, previous.factorization, objective)
-    state, sweeps = train(ratings, old if old and warm else objective, options, "sweep")
-    codec = FactorCodec(state.objective)
-    if previous and old:
-        state, codec, report["drift"] = aligned(ratings, state, old, previous.factorization.metadata.codec)
-    factorization = publish(training.scanned, ratings, state, codec)
-    settings = {**dataclasses.asdict(options), "feedback": objective.loss.feedback}
+    old = previous and previous.factorization
+    searched = training.of_picks() if training.has_picks else training
+    searched, options, search_report = _choose(searched, training.options, previous if warm else None)
+    if training.has_picks:
+        alike = old and old.metadata.picks and not _difference(searched, old.metadata.picks)
+        picks = _fit_part(searched, old if alike else None, warm, "pick sweep")
+        part = _fit_part(
+            replace(training, ratings=_described(ratings, picks.state), options=options), old, warm, "sweep"
+        )
+        report["picks"] = picks.report
+    else:
+        picks = part = _fit_part(searched, old, warm, "sweep")
+    ranker = None
+    if options.ranks:
+        blend, most = Blend.of(options), neighbours_for(ratings.items.size, options.neighbours)
+        graph = build_graph(searched.ratings, most, options.seed) if blend.neighbour_weight else None
+        ranker = Ranker(searched.ratings, picks.state, blend, graph)
+    factorization = publish(training.scanned, ratings, part.state, part.codec, ranker)
+    settings = {**dataclasses.asdict(options), "feedback": training.loss.feedback}
     report = {
         "rows": {**summary.rows, "repeats": summary.values.size - ratings.count},
         "users": ratings.users.size,
@@ -66,14 +91,37 @@ def fit(training: Training, previous: AlsModel | None = None, warm: bool = True)
         "ratings": ratings.count,
         **{name: settings[name] for name in ("feedback", "rank", "reg", "count_reg", "alpha", "count_weight")},
         "effective_rank": factorization.metadata.effective_rank,
+        "blend": dataclasses.asdict(factorization.metadata.blend),
         "plan": training.plan.describe(),
-        "start": "warm" if old and warm else "cold",
         **report,
-        **searched,
-        "sweeps": sweeps,
+        **search_report,
+        **part.report,
     }
-    _summarise(objective, report["effective_rank"], len(sweeps))
-    return Fit(AlsModel(factorization, settings, report), options, state, old)
+    _summarise(factorization.metadata, len(report["sweeps"]))
+    return Fit(AlsModel(factorization, settings, report), options, part.state, part.previous)
+
+
+def _fit_part(training: Training, previous: Factorization | None, warm: bool, name: str) -> _Part:
+    ratings, objective = training.ratings, Objective.of(training.loss, training.options)
+    old, old_codec = None, None
+    if previous:
+        old_codec = previous.metadata.pick_codec if training.loss.has_confidence else previous.metadata.codec
+        old = state_from(ratings, previous, objective, old_codec)
+    state, sweeps = train(ratings, old if old and warm else objective, training.options, name)
+    codec, report = FactorCodec(state.objective), Json(start="warm" if old and warm else "cold")
+    if old and old_codec:
+        state, codec, report["drift"] = aligned(ratings, state, old, old_codec)
+    return _Part(state, codec, old, report | {"sweeps": sweeps})
+
+
+def _described(ratings: BlockedRatings, picks: State) -> BlockedRatings:
+    """The ratings with each row's features, from which a learned prior takes its mean."""
+    rank = picks.objective.rank
+    users, items = (
+        replace(side, features=side.blocks.map(lambda b, X: pick_features(X[:, :rank], b.ratings.counts), factors.rows))
+        for side, factors in zip(ratings.sides, picks[:2], strict=True)
+    )
+    return replace(ratings, users=users, items=items)
 
 
 def train(
@@ -99,27 +147,32 @@ def _difference(training: Training, old: Objective) -> str | None:
     return next((f"the {name} changed from {was} to {now}" for name, (was, now) in pairs.items() if was != now), None)
 
 
-def _choose(training: Training, previous: AlsModel | None) -> tuple[Als, Json]:
-    """The options with a number for each `auto` that the sweeps don't learn, and the report's account of that."""
-    options, ratings = training.options, training.ratings.count
-    if not search.needs_search(training):
-        return options, {}
-    asked = {name: getattr(options, name) for name in ("reg", "user_reg", "item_reg", "alpha", "count_weight")}
+def _choose(training: Training, given: Als, previous: AlsModel | None) -> tuple[Training, Als, Json]:
+    """The training with a value for each option that is left to a search, those as the `given` options name them,
+    and the report's account of that."""
+    ratings, names = training.ratings.count, search.open_options(training)
+    if not names:
+        return training, given, {}
+    asked = {name: getattr(training.options, name) for name in _SEARCHABLE} | {"timed": training.events is not None}
     past = previous.report.get("search") if previous else None
-    if previous and past and past["asked"] == asked and 1 / _REGROWTH < ratings / past["ratings"] < _REGROWTH:
-        carried = ["alpha", "count_weight", *([] if options.ridges else ["reg", "count_reg"])]
-        return replace(options, **{name: previous.settings[name] for name in carried}), {
-            "search": {**past, "trials": []}
-        }
-    options, trials = search.choose(training)
-    log.info("Chose %s; give these to skip the search", as_flags(options))
-    return options, {"search": {"asked": asked, "ratings": ratings, "trials": trials}}
+    if past and past["asked"] == asked and 1 / _REGROWTH < ratings / past["ratings"] < _REGROWTH:
+        options, trials, ratings = Als.pick(vars(training.options) | past["chosen"]), Json(trials=[]), past["ratings"]
+    else:
+        options, trials = search.choose(training)
+    chosen = {name: getattr(options, name) for name in _SEARCHABLE if getattr(options, name) != asked[name]}
+    renamed = {name: pick_name for pick_name, name in PICK_OPTIONS.items() if training.options is not given}
+    named = {renamed.get(name, name): value for name, value in chosen.items()}
+    given = Als.pick(vars(given) | named)
+    if not past or past.get("chosen") != chosen:
+        log.info("Chose %s; give these to skip the search", as_flags(given, named))
+    account = {"asked": asked, "ratings": ratings, "chosen": chosen, **trials}
+    return replace(training, options=options), given, {"search": account}
 
 
-def _summarise(objective: Objective, effective_rank: int, sweeps: int) -> None:
-    log.info("Fitted in %d sweep(s); effective rank %d of %d", sweeps, effective_rank, objective.rank)
-    if not effective_rank:
-        learned = objective.regulariser.is_learned
+def _summarise(model: AlsMetadata, sweeps: int) -> None:
+    log.info("Fitted in %d sweep(s); effective rank %d of %d", sweeps, model.effective_rank, model.objective.rank)
+    if not model.effective_rank and not model.is_blended("picks"):
+        learned = model.objective.regulariser.is_learned
         what = "The data supports biases only" if learned else "The penalty shrank every factor to 0"
-        remedy = "use --feedback implicit" if learned else "lower --reg or --l1"
+        remedy = "drop --factors-only" if learned else "lower --reg or --l1"
         log.warning("%s, so all users get the same ranking. For personal lists, %s.", what, remedy)

@@ -1,45 +1,34 @@
 """Judging factors on ratings that they have not seen, without leaving the blocks. The search and the gates share this.
 
-A pair is held out by its hash, so the same pairs are held out in every run. A sample of users goes to the item
-blocks, which score their own items; that costs the same under either exchange.
+A pair is held out by its hash, so the same pairs are held out in every run; or the latest events are. A sample of users
+goes to the item blocks, which score their own items; that costs the same under either exchange.
 """
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
-import pyarrow as pa
 
+from mfspark.als.samples import Sample, sample_of, split_by_age, split_by_mask
 from mfspark.als.state import State
+from mfspark.als.training import Training
+from mfspark.als.trends import item_trends
 from mfspark.blocks.matrix import BlockedRatings, pair_keys
 from mfspark.data.block import USERS, RatingBlock
-from mfspark.data.ids import IdIndex
 from mfspark.engines.shards import Shards
 from mfspark.kernels import hashing
-from mfspark.kernels.sparse import Csr, indptr_of
+from mfspark.kernels.blending import Links
 from mfspark.objective.losses import Loss
-from mfspark.scoring.factors import FactorScorer
+from mfspark.scoring.blend import Blend
+from mfspark.scoring.blended import BlendScorer, ItemTerms, links_between
 from mfspark.scoring.metrics import ranking_metrics
 from mfspark.scoring.popularity import PopularityScorer
 from mfspark.scoring.scorer import Queries, Scorer
 from mfspark.topk.heaps import TopK, merged
 
 TOP = 20
-_USERS = 6000
-_CELLS = 2_000_000
 _SALT = 0x5EED  # Keeps these pairs independent of those that `split` picks with the same seed.
-
-
-class Sample(NamedTuple):
-    """Some users' seen and held-out ratings, each (len(users), len(items)), on the driver."""
-
-    users: IdIndex
-    items: IdIndex
-    seen: Csr
-    held: Csr
 
 
 @dataclass(frozen=True)
@@ -51,6 +40,10 @@ class Holdout(ABC):
     ratings: BlockedRatings
     sample: Sample
     shared: Shards[Sample]
+    horizon: float | None = None
+    """For a split by time, the days that are held out."""
+    blend: Blend = field(default_factory=Blend)
+    """What `lists` adds to the factors."""
 
     @staticmethod
     def of(whole: BlockedRatings, loss: Loss, share: float, seed: int) -> "Holdout":
@@ -59,12 +52,25 @@ class Holdout(ABC):
         def is_held_out(block: RatingBlock, side: int) -> np.ndarray:
             return hashing.below(pair_keys(block, side, seed + _SALT), share)
 
-        sample = _sample(whole, lambda block: is_held_out(block, USERS), loss.covers_absent_pairs)
-        kind = RankingHoldout if loss.covers_absent_pairs else RatingHoldout
+        ranks = loss.covers_absent_pairs
+        sample = sample_of(whole.users.blocks, lambda block: split_by_mask(block, is_held_out(block, USERS), ranks))
+        kind = RankingHoldout if ranks else RatingHoldout
         return kind(whole.without(is_held_out), sample, whole.users.blocks.broadcast(sample))
 
+    @staticmethod
+    def of_latest(training: Training, events: Shards[RatingBlock], horizon: float) -> "RankingHoldout":
+        """Hold out the events of the last days."""
+        loss = training.loss
+
+        def before(block: RatingBlock) -> RatingBlock:
+            return block.before(horizon).merged(loss.repeats).with_values(loss.kernel_values).without_empty_columns()
+
+        ratings = BlockedRatings.build(events.map(before), training.scanned.reader, training.plan)
+        sample = sample_of(events, lambda block: split_by_age(block, horizon, loss.repeats))
+        return RankingHoldout(ratings, sample, ratings.users.blocks.broadcast(sample), horizon)
+
     def __len__(self) -> int:
-        return len(self.sample.users)
+        return len(self.sample.seen.ids)
 
     @abstractmethod
     def merits(self, state: State) -> np.ndarray:
@@ -82,22 +88,55 @@ class Holdout(ABC):
         """The sampled users' rows, (len(self), width)."""
 
         def pick(block: RatingBlock, X: np.ndarray, sample: Sample) -> np.ndarray:
-            rows = block.ids.find(sample.users.values)
+            rows = block.ids.find(sample.seen.ids.values)
             return X[rows[rows >= 0]]
 
         return np.concatenate(self.ratings.users.blocks.map(pick, state.users.rows, self.shared).collect())
 
+    def user_vectors(self, state: State) -> Shards[np.ndarray]:
+        """The used columns of `user_rows`, beside each block of items."""
+        return self.ratings.items.blocks.broadcast(self.user_rows(state)[:, : state.objective.layout.used])
+
+    def links(self, graph: Shards[RatingBlock]) -> Shards[Links]:
+        """For each block of items, a graph's edges to them from the sampled users' histories."""
+
+        def link(block: RatingBlock, parts: list[RatingBlock], sample: Sample) -> Links:
+            return links_between(parts, sample.seen.column_ids.values, block.ids.values)
+
+        whole = graph.map(lambda block: [block]).to_all(graph.count)
+        return self.ratings.items.blocks.map(link, whole, self.shared).persist()
+
     def lists(self, state: State) -> TopK:
         """The sampled users' best unseen items."""
-        used, items = state.objective.layout.used, self.ratings.items.blocks
-        scorers = items.map(lambda block, Y: FactorScorer(block.ids.values, Y[:, :used]), state.items.rows)
-        return self._top_k(scorers, self.user_rows(state)[:, :used])
+        return self.blended_lists(state, self.user_vectors(state), self.blend, None)
 
-    def _top_k(self, scorers: Shards[Scorer], vectors: np.ndarray) -> TopK:
-        def best(scorer: Scorer, users: np.ndarray, sample: Sample) -> TopK:
-            return scorer.top_k(Queries(users, np.zeros(len(users)), sample.seen, sample.items.values), TOP)
+    def blended_lists(
+        self,
+        state: State,
+        vectors: Shards[np.ndarray],
+        blend: Blend,
+        links: Shards[Links] | None,
+        include_seen: bool = False,
+    ) -> TopK:
+        """The best items under a blend, for users with these `user_vectors`."""
+        used, ages = state.objective.layout.used, self.ratings.ages
 
-        parts = scorers.map(best, scorers.broadcast(vectors), self.shared)
+        def scorer(block: RatingBlock, Y: np.ndarray, sample: Sample, found: Links | None = None) -> Scorer:
+            ids, half_life = block.ids.values, blend.trend_half_life
+            trends = item_trends(block, ages, half_life) if half_life else ()
+            terms = ItemTerms(ids, Y[:, :used], block.positive_counts, *trends)
+            return BlendScorer(blend, terms, found or links_between([], sample.seen.column_ids.values, ids))
+
+        def describe(sample: Sample, users: np.ndarray) -> Queries:
+            weights = blend.lent(sample.seen) if blend.neighbour_weight else None
+            repeats = blend.repeats(sample.events) if include_seen and sample.events else None
+            return replace(_queries(sample, users), excludes_history=not include_seen, weights=weights, repeats=repeats)
+
+        scorers = self.ratings.items.blocks.map(scorer, state.items.rows, self.shared, *filter(None, [links]))
+        return self._top_k(scorers, self.shared.map(describe, vectors))
+
+    def _top_k(self, scorers: Shards[Scorer], queries: Shards[Queries]) -> TopK:
+        parts = scorers.map(lambda scorer, asked: scorer.top_k(asked, TOP), queries)
         return parts.reduce(lambda a, b: merged([a, b], TOP), len(self) * TOP * 32)
 
 
@@ -107,17 +146,23 @@ class RankingHoldout(Holdout):
     metric = "ndcg"
 
     def merits(self, state: State) -> np.ndarray:
-        return self._ndcg(self.lists(state))
+        return self.ndcg(self.lists(state))
 
     def baseline_merits(self) -> np.ndarray:
         scorers = self.ratings.items.blocks.map(lambda block: PopularityScorer(block.ids.values, block.positive_counts))
-        return self._ndcg(self._top_k(scorers, np.zeros((len(self), 0))))
+        return self.ndcg(
+            self._top_k(
+                scorers, self.shared.map(lambda sample: _queries(sample, np.zeros((len(sample.held.counts), 0))))
+            )
+        )
 
     def value(self, merits: np.ndarray, users: np.ndarray | slice = slice(None)) -> float:
         return float(merits[users].mean())
 
-    def _ndcg(self, lists: TopK) -> np.ndarray:
-        return ranking_metrics(lists, self.sample.held, self.sample.items, TOP)["ndcg"]
+    def ndcg(self, lists: TopK, include_seen: bool = False) -> np.ndarray:
+        """Each sampled user's NDCG for some lists."""
+        relevant = (include_seen and self.sample.held_with_repeats) or self.sample.held
+        return ranking_metrics(lists, relevant, self.sample.seen.column_ids, TOP)["ndcg"]
 
 
 class RatingHoldout(Holdout):
@@ -127,7 +172,7 @@ class RatingHoldout(Holdout):
 
     def merits(self, state: State) -> np.ndarray:
         def score(block: RatingBlock, Y: np.ndarray, X: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-            rows = block.ids.find(sample.items.values)[sample.held.indices]
+            rows = block.ids.find(sample.seen.column_ids.values)[sample.held.indices]
             here = np.flatnonzero(rows >= 0)
             return here, np.einsum("nk,nk->n", X[sample.held.row_indices()[here]], Y[rows[here]])
 
@@ -149,40 +194,5 @@ class RatingHoldout(Holdout):
         return -self.sample.held.sums((self.sample.held.values - scores) ** 2)
 
 
-def _sample(ratings: BlockedRatings, is_held_out: Callable[[RatingBlock], np.ndarray], positive_only: bool) -> Sample:
-    """The first users, in key order, who have ratings on both sides of the split."""
-
-    def split(block: RatingBlock) -> tuple[Csr, Csr, np.ndarray]:
-        held = is_held_out(block)
-        seen, tested = (
-            block.ratings.where(~held),
-            block.ratings.where(held & (block.ratings.values > 0) if positive_only else held),
-        )
-        return seen, tested, np.flatnonzero((seen.counts > 0) & (tested.counts > 0))[:_USERS]
-
-    def pick(block: RatingBlock, index: int) -> Sample:
-        seen, held, eligible = split(block)
-        rows = eligible[: quotas[index]]
-        seen, held = seen.take(rows), held.take(rows)
-        used = np.unique(np.r_[seen.indices, held.indices])
-        new = np.searchsorted(used, np.arange(len(block.column_ids)))
-        return Sample(block.ids.take(rows), block.column_ids.take(used), seen.renumbered(new), held.renumbered(new))
-
-    blocks = ratings.users.blocks
-    counts = blocks.map(lambda block: block.ratings.counts[split(block)[2]]).collect()
-    total = min(_USERS, int(np.searchsorted(np.cumsum(np.concatenate(counts)), _CELLS)) + 1)
-    quotas = np.diff(np.minimum(indptr_of(np.array(list(map(len, counts)))), total)).tolist()
-    return functools.reduce(_joined, blocks.map(pick, blocks.index).collect())
-
-
-def _joined(first: Sample, second: Sample) -> Sample:
-    if not len(second.users):
-        return first
-    items, (old, new) = IdIndex.union([first.items.values, second.items.values], first.items.values.type)
-    users = IdIndex(
-        pa.concat_arrays([first.users.values, second.users.values]), np.r_[first.users.keys, second.users.keys]
-    )
-    seen, held = (
-        Csr.stacked([a.renumbered(old), b.renumbered(new)]) for a, b in zip(first[2:], second[2:], strict=True)
-    )
-    return Sample(users, items, seen, held)
+def _queries(sample: Sample, vectors: np.ndarray) -> Queries:
+    return Queries(vectors, np.zeros(len(vectors)), sample.seen.ratings, sample.seen.column_ids.values)

@@ -35,7 +35,8 @@ def half_step(
     X, Y, gram = rebalanced(ratings, side, X, Y, objective)
     blocks: SideBlocks = ratings.sides[side]
     solve = functools.partial(RowSolver(objective, side, solver, gram).solve, transform=X.pending)
-    X = SideFactors.computed(blocks, objective.layout.width, solve, X.stored.partitions, Y.deliver())
+    inputs = X.stored.partitions, Y.deliver(), *filter(None, [blocks.features])
+    X = SideFactors.computed(blocks, objective.layout.width, solve, *inputs)
     return X, Y, replace(objective, regulariser=objective.regulariser.after_half_step(side, X.statistics))
 
 

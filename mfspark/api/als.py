@@ -7,7 +7,7 @@ from mfspark.als.training import prepare, read_training
 from mfspark.als.tuning import search
 from mfspark.als.tuning.trials import as_flags
 from mfspark.api.public import public
-from mfspark.api.recommender import Recommender, as_start
+from mfspark.api.recommender import Recommender, as_als
 from mfspark.api.tables import Data, ReportedFrame, Result, as_table
 from mfspark.engines.registry import open_engine
 from mfspark.evaluation.split import split_table
@@ -35,7 +35,7 @@ def fit_als(given: _FitArguments) -> Recommender:
     """Factorise a table of `ratings` or events. `init` is a model to start from."""
     table = as_table(given.ratings, given)
     with open_engine(table.spark) as engine:
-        return Recommender(*fit(prepare(read_training(engine, table, given), given), as_start(given.init)).model)
+        return Recommender(*fit(prepare(read_training(engine, table, given), given), as_als(given.init)).model)
 
 
 @public(_TuneArguments)
@@ -46,7 +46,9 @@ def tune(given: _TuneArguments) -> Recommender:
         training = prepare(read_training(engine, table, given), given)
         best, trials = search.tune(training, given.trials)
         log.info("Best of %d trials: %s", len(trials), as_flags(best))
-        model = fit(replace(training, options=best), as_start(given.init)).model
+        if training.has_picks:  # The best rank for the ratings says nothing about that for the picks.
+            best = replace(best, pick_rank=given.pick_rank or min(given.rank, AlsJob.rank))
+        model = fit(replace(training, options=best), as_als(given.init)).model
     return Recommender(model.factorization, model.settings, model.report | {"trials": trials})
 
 

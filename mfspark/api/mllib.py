@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from mfspark.als.factorization import Factorization
 from mfspark.api.public import errors_name_keywords, public
 from mfspark.api.recommender import Recommender
-from mfspark.api.vectors import vector_length, vectors
+from mfspark.api.vectors import vector_length, vectors, warn_of_left_out
 from mfspark.data.arrays import to_matrix
 from mfspark.data.block import ITEMS, USERS
 from mfspark.data.ids import as_ids
@@ -70,6 +70,7 @@ def save_mllib(model: Recommender, path: str | os.PathLike[str], overwrite: bool
     for role, table in zip(("user", "item"), factorization.tables, strict=True):
         if not fits_int32(table):
             raise InputError(f"MLlib holds only 32-bit integer ids, and some {role} ids are not. Use --to vectors.")
+    warn_of_left_out(model)
     names = {"userCol": factorization.metadata.column_name(USERS), "itemCol": factorization.metadata.column_name(ITEMS)}
     defaults = {
         "userCol": "user",

@@ -19,7 +19,7 @@ from mfspark.io.table import Table
 from mfspark.io.text_tables import Usage
 from mfspark.json_types import Json
 from mfspark.options.als import EvaluateJob, PredictJob, RecommendJob, SimilarJob
-from mfspark.scoring.metadata import FACTOR_TABLES, AlsMetadata
+from mfspark.scoring.metadata import FACTOR_TABLES, NEIGHBOURS, AlsMetadata
 from mfspark.serving.blocks import ListRequest
 from mfspark.serving.predict import predict
 from mfspark.serving.recommend import recommend
@@ -40,6 +40,7 @@ class _RecommendArguments(RecommendJob):
 class _EvaluateArguments(EvaluateJob):
     test: Data = field(kw_only=False)
     history: Data | None = field(default=None, kw_only=False)
+    against: Model | None = None
 
 
 @dataclass(repr=False)
@@ -119,20 +120,26 @@ class Recommender(Model):
 
     @public_method(_EvaluateArguments)
     def evaluate(self, given: _EvaluateArguments) -> Json:
-        """The model's `metrics` and the `baseline`'s on the `test` rows. Lists need the `history` to leave out."""
+        """The model's `metrics` and the `baseline`'s on the `test` rows. Lists need the `history` to leave out.
+
+        `against` is a second model, and adds the `difference` between the two.
+        """
+        other = as_als(given.against, "--against")
         history = None if given.history is None else as_table(given.history, given, self._usage)
         test, request = as_table(given.test, given, self._usage), ListRequest(given.only(RecommendJob), history)
         with open_engine(self.spark) as engine:
-            return evaluate(engine, self.factorization, test, request)
+            return evaluate(engine, self.factorization, test, request, other and other.factorization)
 
     def detached(self) -> Self:
         """The same model, no longer reading from the folder that it was loaded from."""
         users, items = map(copy_of, self.factorization.tables)
-        return replace(self, factorization=replace(self.factorization, tables=(users, items)))
+        neighbours = self.factorization.neighbours and copy_of(self.factorization.neighbours)
+        return replace(self, factorization=replace(self.factorization, tables=(users, items), neighbours=neighbours))
 
     @property
     def tables(self) -> dict[str, Table]:
-        return dict(zip(FACTOR_TABLES, self.factorization.tables, strict=True))
+        neighbours = {NEIGHBOURS: self.factorization.neighbours} if self.factorization.neighbours else {}
+        return dict(zip(FACTOR_TABLES, self.factorization.tables, strict=True)) | neighbours
 
     def document(self) -> Json:
         return {
@@ -149,7 +156,10 @@ class Recommender(Model):
         users, items = (
             open_model_table(spark, folder, *table) for table in zip(FACTOR_TABLES, metadata.sizes, strict=True)
         )
-        return cls(Factorization(metadata, (users, items)), saved["settings"], saved["report"], folder.version)
+        neighbours = open_model_table(spark, folder, NEIGHBOURS, metadata.edges) if metadata.edges else None
+        return cls(
+            Factorization(metadata, (users, items), neighbours), saved["settings"], saved["report"], folder.version
+        )
 
     @property
     def _usage(self) -> Usage:
@@ -158,8 +168,8 @@ class Recommender(Model):
         )
 
 
-def as_start(model: Model | None) -> AlsModel | None:
-    """A model as a fit takes it for its start."""
+def as_als(model: Model | None, flag: str = "--init") -> AlsModel | None:
+    """The model that an option names, which has to be one of ALS."""
     if model is not None and not isinstance(model, Recommender):
-        raise InputError(f"--init needs an ALS model, not {model!r}.")
+        raise InputError(f"{flag} needs an ALS model, not {model!r}.")
     return AlsModel(model.factorization, model.settings, model.report) if model else None

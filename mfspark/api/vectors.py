@@ -14,16 +14,31 @@ from mfspark.data.ids import as_ids
 from mfspark.engines.registry import open_engine
 from mfspark.engines.writing import write_table
 from mfspark.io.table import Table
+from mfspark.progress import log
 from mfspark.storage.locations.hadoop import locate
 from mfspark.storage.outputs import replacing
 
 
 @errors_name_keywords()
 def save_vectors(model: Recommender, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write users/ and items/, each with `id` and `features`, whose inner product is the score."""
+    """Write users/ and items/, each with `id` and `features`, whose inner product is the score of `predict`."""
+    warn_of_left_out(model)
     with replacing(locate(model.spark, path), overwrite) as folder:
         for side, name in enumerate(("users", "items")):
             write_table(vectors(model.factorization, side), folder / name)
+
+
+def left_out(model: Recommender) -> list[str]:
+    """The terms of a model's lists that plain vectors can't hold."""
+    metadata = model.factorization.metadata
+    terms = {"picks": metadata.picks, "neighbours": metadata.edges, "trends": metadata.has_trends}
+    return [name for name, used in (terms | {"repeats": metadata.blend.repeat_weight}).items() if used]
+
+
+def warn_of_left_out(model: Recommender) -> None:
+    """Say what an export of the model's vectors leaves out, if anything."""
+    if terms := left_out(model):
+        log.warning("The export leaves out the model's %s, so it ranks as --by rating does", " and ".join(terms))
 
 
 def vector_length(model: Factorization) -> int:

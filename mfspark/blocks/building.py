@@ -22,16 +22,21 @@ import pyarrow as pa
 
 from mfspark.blocks.summary import DistinctSketch, RatingsSummary
 from mfspark.blocks.surveys import resolve_reader
-from mfspark.data.block import RatingBlock, Repeats
+from mfspark.data.block import RatingBlock, Repeats, dated
 from mfspark.data.histogram import Histogram
 from mfspark.data.ids import IdIndex
 from mfspark.engines.shards import Engine, Shards
 from mfspark.errors import InputError
 from mfspark.io.ratings import RatingRows, RatingsReader
 from mfspark.io.table import Table, rebatched
+from mfspark.io.window import believable, newest_of
 from mfspark.kernels import hashing, sparse
 from mfspark.kernels.sparse import Csr
+from mfspark.options.ranking import MICROSECONDS_A_DAY
 
+UNKNOWN_AGE = 2.0**30
+
+_NO_TIME = -(1 << 62)
 _CHUNK_BYTES = 40 << 20
 _SUMMARY_BYTES = 256 << 10
 
@@ -44,6 +49,14 @@ class Coo(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+    times: np.ndarray | None = None
+    """In microseconds since 1970, if they were asked for."""
+
+    def aged(self, now: int) -> "Coo":
+        """The ratings with their ages in their values. One with no time is older than any other."""
+        assert self.times is not None
+        ages = np.where(self.times == _NO_TIME, UNKNOWN_AGE, np.maximum(now - self.times, 0) / MICROSECONDS_A_DAY)
+        return self._replace(values=dated(self.values, ages), times=None)
 
     def partitioned(self, blocks: int) -> Iterator[tuple[int, "Coo"]]:
         """Each block's number and its rows' ratings, in their present order and with only the ids that they use."""
@@ -68,6 +81,8 @@ class ScannedRatings:
     reader: RatingsReader
     chunks: Shards[list[Coo]]
     summary: RatingsSummary
+    now: int | None = None
+    """The time from which the blocks count their ratings' ages, if they are to have any."""
 
     def require_rows(self) -> None:
         """Refuse a table of which nothing is left."""
@@ -76,22 +91,31 @@ class ScannedRatings:
 
     def user_blocks(self, blocks: int, repeats: Repeats) -> Shards[RatingBlock]:
         """The ratings partitioned by user, after one shuffle."""
-        reader = self.reader
-        parts = self.chunks.map(lambda chunks: (pair for chunk in chunks for pair in chunk.partitioned(blocks)))
-        return parts.shuffle(blocks).map(lambda received: _user_block(received, reader, repeats))
+        reader, now = self.reader, self.now
+
+        def send(chunks: list[Coo]) -> Iterator[tuple[int, Coo]]:
+            return (pair for one in chunks for pair in (one if now is None else one.aged(now)).partitioned(blocks))
+
+        received = self.chunks.map(send).shuffle(blocks)
+        return received.map(lambda parts: _user_block(parts, reader, now).merged(repeats, reader.gaps == "unrated"))
 
 
-def scan_ratings(engine: Engine, table: Table, reader: RatingsReader, checksum: bool = False) -> ScannedRatings:
-    """Read a table into persisted chunks. `checksum` adds one to the summary, for telling equal inputs."""
+def scan_ratings(
+    engine: Engine, table: Table, reader: RatingsReader, checksum: bool = False, timed: bool = False
+) -> ScannedRatings:
+    """Read a table into persisted chunks. `checksum` tells equal inputs apart, and `timed` keeps any times."""
     reader = resolve_reader(engine, table, reader)
 
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Coo, RatingsSummary]]:
-        return (_encode(reader.read(batch), reader.dtype, checksum) for batch in rebatched(batches, _CHUNK_BYTES))
+        return (
+            _encode(reader.read(batch), reader.dtype, checksum, timed) for batch in rebatched(batches, _CHUNK_BYTES)
+        )
 
     encoded = engine.scan(table, reader.columns).map(encode).persist_each()
     summaries = encoded.map(lambda pairs: sum((summary for _, summary in pairs), RatingsSummary()))
     chunks = encoded.map(lambda pairs: [chunk for chunk, _ in pairs])
-    return ScannedRatings(reader, chunks, summaries.reduce(RatingsSummary.__add__, _SUMMARY_BYTES))
+    summary = summaries.reduce(RatingsSummary.__add__, _SUMMARY_BYTES)
+    return ScannedRatings(reader, chunks, summary, summary.newest if timed else None)
 
 
 def item_blocks(users: Shards[RatingBlock], item_type: pa.DataType) -> Shards[RatingBlock]:
@@ -99,13 +123,13 @@ def item_blocks(users: Shards[RatingBlock], item_type: pa.DataType) -> Shards[Ra
     blocks = users.count
 
     def transpose(block: RatingBlock) -> Iterator[tuple[int, Coo]]:
-        ratings, keys = block.ratings, IdIndex.of_keys(block.ids.keys)
+        ratings, keys = block.entries, IdIndex.of_keys(block.ids.keys)
         return Coo(block.column_ids, keys, ratings.indices, ratings.row_indices(), ratings.values).partitioned(blocks)
 
     return users.map(transpose).shuffle(blocks).map(lambda parts: _item_block(parts, item_type))
 
 
-def _encode(rows: RatingRows, dtype: type, checksum: bool) -> tuple[Coo, RatingsSummary]:
+def _encode(rows: RatingRows, dtype: type, checksum: bool, timed: bool) -> tuple[Coo, RatingsSummary]:
     (users, user_codes), (items, item_codes) = IdIndex.encode(rows.users), IdIndex.encode(rows.items)
     values: np.ndarray = rows.values.astype(dtype)
     digest = 0
@@ -114,21 +138,21 @@ def _encode(rows: RatingRows, dtype: type, checksum: bool) -> tuple[Coo, Ratings
         digest = int(hashing.mix(pairs ^ values.astype(np.float64).view(np.uint64)).sum())
     sketches = DistinctSketch.of(users.keys), DistinctSketch.of(items.keys)
     id_bytes = np.array([users.values.nbytes, items.values.nbytes, rows.items.nbytes])
-    summary = RatingsSummary(Histogram.of(rows.values), *sketches, rows.dropped, rows.newest, digest, id_bytes)
-    return Coo(users, items, user_codes, item_codes, values), summary
+    newest = None if rows.times is None else newest_of(rows.times)
+    times = believable(rows.times).fill_null(_NO_TIME).to_numpy() if timed and rows.times is not None else None
+    summary = RatingsSummary(Histogram.of(rows.values), *sketches, rows.dropped, newest, digest, id_bytes)
+    return Coo(users, items, user_codes, item_codes, values, times), summary
 
 
-def _user_block(parts: list[Coo], reader: RatingsReader, repeats: Repeats) -> RatingBlock:
+def _user_block(parts: list[Coo], reader: RatingsReader, now: int | None) -> RatingBlock:
     users, rows = _recoded([(part.row_ids, part.rows) for part in parts], reader.user_type)
     items, columns = _recoded([(part.column_ids, part.columns) for part in parts], reader.item_type)
-    values = _joined([part.values for part in parts], reader.dtype)
+    nothing: np.ndarray = np.zeros(0, reader.dtype)
+    values = np.concatenate([dated(nothing, None if now is None else nothing), *(part.values for part in parts)])
     # Grouping by item first leaves each user's items in order, with repeats side by side.
     by_item = Csr(*sparse.group(columns, len(items), rows, values))
     del rows, columns, values
-    ratings = by_item.transposed(len(users))
-    if repeats != "keep":
-        ratings = sparse.merge_repeats(ratings, repeats == "average", skips_gaps=reader.gaps == "unrated")
-    return RatingBlock.of(users, items, ratings)
+    return RatingBlock.of(users, items, by_item.transposed(len(users)))
 
 
 def _item_block(parts: list[Coo], item_type: pa.DataType) -> RatingBlock:
@@ -147,4 +171,4 @@ def _recoded(parts: list[tuple[IdIndex, np.ndarray]], kind: pa.DataType) -> tupl
 
 
 def _joined(arrays: list[np.ndarray], dtype: type) -> np.ndarray:
-    return np.concatenate([np.zeros(0, dtype), *arrays])
+    return np.concatenate(arrays) if arrays else np.zeros(0, dtype)

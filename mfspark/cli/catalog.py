@@ -64,7 +64,7 @@ JOBS = {
         "evaluate",
         EvaluateJob,
         "model input",
-        "history",
+        "history against",
     ),
     "tune": Job(
         "Search the rank and the rest, and write the best model",

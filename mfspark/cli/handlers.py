@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 import mfspark
 from mfspark.api.recommender import Recommender
 from mfspark.api.tables import Source
+from mfspark.api.vectors import left_out
 from mfspark.cli.catalog import JOBS
 from mfspark.cli.parsing import Command
 from mfspark.errors import InputError
@@ -36,6 +37,7 @@ def _call(spark: SparkSession, command: Command) -> Json:
     )
     keywords |= {"store": files.store} if files.store else {}
     keywords |= {"init": _start(spark, command, files.init)} if files.init else {}
+    keywords |= {"against": _start(spark, command, files.against)} if files.against else {}
     result = (
         getattr(model or mfspark, function)(keywords.pop("input"), **keywords)
         if files.input
@@ -93,8 +95,17 @@ def _start(spark: SparkSession, command: Command, path: str) -> "Recommender | D
 
 def _evaluate(spark: SparkSession, command: Command) -> Json:
     report = _call(spark, command)
-    rows = [f"{name:<10} {value:>9.4f} {report['baseline'][name]:>9.4f}" for name, value in report["metrics"].items()]
-    log.info("\n".join([f"{'':<10} {'model':>9} {'baseline':>9}", *rows, f"{report['cold_rows']:,} cold row(s)"]))
+    columns = {"model": report["metrics"], "baseline": report["baseline"]}
+    columns |= {"against": report["against"]} if "against" in report else {}
+    lines = [" " * 10 + "".join(f" {heading:>9}" for heading in columns)]
+    for name in report["metrics"]:
+        lines.append(f"{name:<10}" + "".join(f" {column[name]:>9.4f}" for column in columns.values()))
+        if (difference := report.get("difference", {}).get(name)) and difference["low"] is not None:
+            lines[-1] += "  {value:+.4f} (95%: {low:+.4f} to {high:+.4f})".format(**difference)
+    if "baselines" in report:
+        each = ", ".join(f"{name} {metrics['ndcg']:.4f}" for name, metrics in report["baselines"].items())
+        lines.append(f"The baseline's lists are the strongest by NDCG of: {each}")
+    log.info("\n".join([*lines, f"{report['cold_rows']:,} cold row(s)"]))
     return report
 
 
@@ -123,9 +134,12 @@ def _convert(spark: SparkSession, command: Command) -> Json:
     )
     log.info("Wrote %s", target)
     users, items = model.factorization.metadata.sizes
-    return {"users": users, "items": items, "output": str(target)} | (
-        {"model_version": model.version} if model.version else {}
-    )
+    return {
+        "users": users,
+        "items": items,
+        "left_out": [] if form == "mfspark" else left_out(model),
+        "output": str(target),
+    } | ({"model_version": model.version} if model.version else {})
 
 
 def _report(spark: SparkSession, command: Command) -> Json:

@@ -49,6 +49,10 @@ class Histogram:
         """The mean over all rows of one number for each of `values`."""
         return float(np.average(numbers, weights=self.counts))
 
+    def quantile(self, share: float) -> float:
+        """The smallest of `values` that this share of the rows doesn't pass."""
+        return float(self.values[np.searchsorted(np.cumsum(self.counts), share * self.size)])
+
     @property
     def deviation(self) -> float:
         """The standard deviation, or a stand-in where rounding hides it."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from mfspark.io.table import Table
 from mfspark.io.window import Window
 from mfspark.kernels import hashing
 from mfspark.options.als import SplitJob
+from mfspark.options.tables import microseconds_at
 
 _BUCKETS = 1 << 13
 _BEFORE_ALL = -(1 << 62)
@@ -29,7 +31,7 @@ def split_table(engine: Engine, table: Table, options: SplitJob) -> tuple[Table,
     ids = {name: check_id_type(table.type_of(name), name) for name in found if name}
     if options.time_col:
         window = Window(columns.named(table, options.time_col, "--time-col"), None, None, options.time_format)
-        needed, is_test = [*ids, window.column], _latest(engine, table, ids, window, options.test_fraction)
+        needed, is_test = [*ids, window.column], _latest(engine, table, ids, window, options)
     else:
         needed, is_test = list(ids), _random_pairs(ids, options)
     return table.filter(needed, lambda batch: ~is_test(batch)), table.filter(needed, is_test)
@@ -54,7 +56,7 @@ def _random_pairs(ids: dict[str, pa.DataType], options: SplitJob) -> Chooser:
 
 
 def _latest(
-    engine: Engine, table: Table, ids: dict[str, pa.DataType], unresolved: Window, test_fraction: float
+    engine: Engine, table: Table, ids: dict[str, pa.DataType], unresolved: Window, options: SplitJob
 ) -> Chooser:
     def times_of(batch: pa.RecordBatch) -> np.ndarray:
         return np.where(_with_ids(batch, ids)[1], window.times(batch).fill_null(_BEFORE_ALL).to_numpy(), _BEFORE_ALL)
@@ -62,9 +64,18 @@ def _latest(
     def sort(batches: Iterable[pa.RecordBatch]) -> Iterator[np.ndarray]:
         return (np.sort(times[times > _BEFORE_ALL]) for times in map(times_of, batches))
 
-    window = resolve_window(engine, table, unresolved)
+    at = microseconds_at(options.at) if options.at else None
+    window = resolve_window(engine, table, replace(unresolved, until=at))
     runs = engine.scan(table, list(dict.fromkeys([*ids, window.column]))).map(sort).persist_each(replicated=False)
-    last_training = _last_training_time(runs, 1 - test_fraction, window.column)
+    last_training = _last_training_time(runs, 1 - options.test_fraction, window.column) if at is None else at - 1
+    if at is not None:
+        before, total = runs.map(functools.partial(_counts_up_to, np.array([last_training, -_BEFORE_ALL]))).reduce(
+            np.add, 16
+        )
+        if not 0 < before < total:
+            raise InputError(
+                f"No row is {'at or after' if before else 'before'} --at {options.at}. Choose another date."
+            )
     return lambda batch: times_of(batch) > last_training
 
 

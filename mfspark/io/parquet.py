@@ -50,6 +50,8 @@ def open_parquet(spark: SparkSession, files: list[DataFile], numbered: bool = Fa
                 return table_of_rows(spark, pa.concat_tables([schema.empty_table(), *batches])).frame
             if hidden:
                 raise InputError(f"Spark reads no file whose name starts as that of {hidden.place} does. Rename it.")
+            if spark.version.startswith("3.") and any(pa.float16() in one.types for one in stored):
+                raise InputError("Spark 3 opens no Parquet file with a float16 column. Write it as float32.")
         alike = defaultdict(list)
         for file, footer, file_schema, first in zip(files, footers, stored, firsts, strict=True):
             alike[file_schema, (footer.metadata or {}).get(_SPARK_SCHEMA), root_of(file)].append((file, first))

@@ -13,7 +13,7 @@ from mfspark.data.ids import as_ids, check_id_type
 from mfspark.errors import InputError
 from mfspark.io import columns, spellings
 from mfspark.io.table import Table
-from mfspark.io.window import Window, newest_of
+from mfspark.io.window import Window
 from mfspark.options.tables import Reading
 
 NO_RATING = "none"
@@ -29,7 +29,7 @@ class RatingRows(NamedTuple):
     usable: np.ndarray
     """A mask of the batch's rows that these are."""
     dropped: Counter[str]
-    newest: int | None
+    times: pa.Array | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,9 +146,7 @@ class RatingsReader:
             values = values * self._weigh(batch.column(self.event).filter(usable))
         if self.gaps == "drop" and (largest := max(values.max(initial=0), -values.min(initial=0))) > _LARGEST:
             raise InputError(f"Column {self.rating!r} holds {largest:g}, which is past {_LARGEST:g}. Rescale it.")
-        return RatingRows(
-            users, items, values, usable, dropped, None if times is None else newest_of(times.filter(usable))
-        )
+        return RatingRows(users, items, values, usable, dropped, None if times is None else times.filter(usable))
 
     def _weigh(self, events: pa.Array) -> np.ndarray:
         coded = events.cast(pa.string()).dictionary_encode()

@@ -50,8 +50,13 @@ class Window:
 
 
 def newest_of(times: pa.Array) -> int | None:
-    """The latest time that is not in the future: a wrong clock would empty a window, and make later feeds stale."""
-    return pc.max(times.filter(pc.less_equal(times, time.time_ns() // 1000 + _CLOCK_SLACK))).as_py()
+    """The latest time that is not in the future."""
+    return pc.max(believable(times)).as_py()
+
+
+def believable(times: pa.Array) -> pa.Array:
+    """The times with null for those in the future: a wrong clock would empty a window, and make later feeds stale."""
+    return pc.if_else(pc.less_equal(times, time.time_ns() // 1000 + _CLOCK_SLACK), times, None)
 
 
 def latest(*times: int | None) -> int | None:

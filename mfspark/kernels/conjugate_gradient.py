@@ -105,7 +105,7 @@ def _solve_batches(
             for m in range(members):
                 u, base = first + m, rs.VECTORS * m
                 if step == 0:
-                    objective += batch.sums[m] + rs.add_penalty(row(X, u), rows.counts[u], base, system, buffers)
+                    objective += batch.sums[m] + rs.add_penalty(row(X, u), rows, u, base, system, buffers)
                     energy, size = _precondition(row(X, u), base, system, buffers)
                     batch.energies[m], batch.goals[m] = (
                         energy,

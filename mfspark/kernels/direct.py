@@ -6,6 +6,7 @@ import numpy as np
 
 from mfspark.kernels import row_system as rs
 from mfspark.kernels.arrays import aligned_zeros
+from mfspark.kernels.blending import Links, edge_from
 from mfspark.kernels.compiling import helper, kernel
 from mfspark.kernels.passes import add_combination, dots
 from mfspark.kernels.selection import Heaps, offer
@@ -40,6 +41,20 @@ class Constraints(NamedTuple):
     nonnegative: bool
 
 
+class Explained(NamedTuple):
+    """Scores to split between history items. Number i is that of row owners[i] for the item with the row targets[i]."""
+
+    owners: np.ndarray
+    targets: np.ndarray
+    candidates: np.ndarray
+    """Each item's place among the candidates of the `links`."""
+    gains: np.ndarray
+    """What each item's edges are multiplied by."""
+    weights: np.ndarray
+    """What each rating's edges are multiplied by."""
+    links: Links
+
+
 def normal_equation(system: rs.System) -> NormalEquation:
     """Room for the normal equation of one row at a time."""
     used = system.used
@@ -61,7 +76,7 @@ def solve_exactly(
         x, n = row(X, u), rs.unpack(rows, rows.starts[u], rows.ends[u], system, buffers)
         reached = 0.0
         for attempt in range(2):  # The second removes the error of the float32 sums.
-            reached = rs.start(x, n, rows.counts[u], system, buffers)
+            reached = rs.start(x, n, rows, u, system, buffers)
             if attempt == 0:
                 _form(n, u, curvatures, system, buffers, equation)
                 _factor(equation.matrix)
@@ -92,7 +107,7 @@ def descend(
     objective = 0.0
     for u in range(len(X)):
         x, n = row(X, u), rs.unpack(rows, rows.starts[u], rows.ends[u], system, buffers)
-        objective += rs.start(x, n, rows.counts[u], system, buffers)
+        objective += rs.start(x, n, rows, u, system, buffers)
         _form(n, u, curvatures, system, buffers, equation)
         l1, gained = constraints.l1 + constraints.l1_per_count * rows.counts[u], 0.0
         for k in range(system.used):
@@ -128,34 +143,34 @@ def explain_rows(
     system: rs.System,
     buffers: rs.Buffers,
     equation: NormalEquation,
-    owners: np.ndarray,
-    targets: np.ndarray,
+    explained: Explained,
     shares: Heaps,
 ) -> None:
-    """For each y in `targets`, keep the largest terms of <x, y> = Σ_j yᵀA⁻¹y_j t_j, where x solves row owners[i].
+    """For each target y, keep the largest terms of <x, y> = Σ_j yᵀA⁻¹y_j t_j, each with the edge from j added.
 
     This is the explanation of Hu, Koren and Volinsky (2008). `blank` is one row with its free columns at 0.
     """
     span, _ = rs.shape_of(system)
     z, s = row(buffers.vectors, rs.DIRECTION), row(buffers.numbers, rs.SCORE)
     current, n = -1, 0
-    for i in range(len(targets)):
-        u = owners[i]
+    for i in range(len(explained.targets)):
+        u = explained.owners[i]
         if u != current:
             current, n = u, rs.unpack(rows, rows.starts[u], rows.ends[u], system, buffers)
-            rs.start(row(blank, 0), n, rows.counts[u], system, buffers)
+            rs.start(row(blank, 0), n, rows, u, system, buffers)
             _form(n, u, blank[:0], system, buffers, equation)
             _factor(equation.matrix)
-            rs.start(row(blank, 0), n, rows.counts[u], system, buffers)  # _form overwrote the COEFFICIENTs.
-        _substitute(equation, row(targets, i))
+            rs.start(row(blank, 0), n, rows, u, system, buffers)  # _form overwrote the COEFFICIENTs.
+        _substitute(equation, row(explained.targets, i))
         for k in range(system.used):
             z[k] = equation.vector[k]
         dots(buffers.addresses, 0, n, span, z, s, False)
         first = rows.starts[u]
         for j in range(rows.ends[u] - first):
-            offer(
-                shares.scores[i], shares.labels[i], s[j] * buffers.numbers[rs.COEFFICIENT, j], rows.columns[first + j]
-            )
+            item = rows.columns[first + j]
+            edge = explained.weights[first + j] * edge_from(explained.links, item, explained.candidates[i])
+            share = s[j] * buffers.numbers[rs.COEFFICIENT, j] + explained.gains[i] * edge
+            offer(shares.scores[i], shares.labels[i], np.float32(share), item)
 
 
 @helper

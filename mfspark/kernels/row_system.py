@@ -50,6 +50,8 @@ class Rows(NamedTuple):
     values: np.ndarray
     counts: np.ndarray
     """Each row's count, which D scales with."""
+    priors: np.ndarray
+    """Each row's stand-in for System.terms[PRIOR], (rows, width), or no rows where all share that."""
 
     def take(self, at: np.ndarray) -> "Rows":
         """The rows at these positions."""
@@ -129,10 +131,10 @@ def unpack(rows: Rows, lo: int, hi: int, system: System, buffers: Buffers) -> in
 
 
 @helper
-def start(x: Any, n: int, count: int, system: System, buffers: Buffers) -> float:
+def start(x: Any, n: int, rows: Rows, u: int, system: System, buffers: Buffers) -> float:
     """Set a row's RESIDUAL b - A x, DIAGONAL diag(G + D) and CURVATURE diag(Σ w y yᵀ), and return its objective."""
     clear(0, system, buffers)
-    return add_ratings(x, n, 0.0, 0, system, buffers) + add_penalty(x, count, 0, system, buffers)
+    return add_ratings(x, n, 0.0, 0, system, buffers) + add_penalty(x, rows, u, 0, system, buffers)
 
 
 @helper
@@ -169,20 +171,21 @@ def add_ratings(x: Any, n: int, objective: float, base: int, system: System, buf
 
 
 @helper
-def add_penalty(x: Any, count: int, base: int, system: System, buffers: Buffers) -> float:
+def add_penalty(x: Any, rows: Rows, u: int, base: int, system: System, buffers: Buffers) -> float:
     """Add prior - (G + D) x to RESIDUAL, set DIAGONAL, and return xᵀ(G + D)x - 2 <prior, x>."""
     span, _ = shape_of(system)
     r, shared = row(buffers.vectors, base + RESIDUAL), row(buffers.vectors, base + PRODUCT)
     add_combination(buffers.off_diagonal, 0, len(buffers.off_diagonal), span, x, shared)
     counted, variance, penalty = (
-        splat(count),
+        splat(rows.counts[u]),
         splat(buffers.vectors[base + CURVATURE, system.variance_column]),
         splat(0),
     )
+    priors = row(rows.priors, u) if len(rows.priors) else row(system.terms, PRIOR)
     for k in range(0, span, LANES):
         d = load(row(system.terms, CONSTANT), k) + counted * load(row(system.terms, PER_COUNT), k)
         d = d + variance * load(row(system.terms, PER_VARIANCE), k)
-        prior = load(row(system.terms, PRIOR), k)
+        prior = load(priors, k)
         pull = load(shared, k) + d * load(x, k) - prior
         store(row(buffers.vectors, base + DIAGONAL), k, d)
         store(r, k, load(r, k) - pull)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mfspark.kernels.arrays import readonly
-from mfspark.kernels.compiling import kernel
+from mfspark.kernels.compiling import helper, kernel
 
 
 class Csr(NamedTuple):
@@ -32,6 +32,10 @@ class Csr(NamedTuple):
         """Each row's number of entries."""
         return np.diff(self.indptr)
 
+    def readonly(self) -> "Csr":
+        """A read-only view, so that a kernel is compiled once for matrices from any source."""
+        return Csr(*map(readonly, self))
+
     def row_indices(self) -> np.ndarray:
         """Each entry's row, as in the coordinate form."""
         return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), self.counts)
@@ -46,6 +50,10 @@ class Csr(NamedTuple):
     def where(self, wanted: np.ndarray) -> "Csr":
         """The same rows with only the wanted entries."""
         return Csr(indptr_of(self.sums(wanted)), self.indices[wanted], self.values[wanted])
+
+    def is_in(self, other: "Csr") -> np.ndarray:
+        """Which entries' places another matrix of the same shape has too."""
+        return np.isin(*((one.row_indices().astype(np.int64) << 32) + one.indices for one in (self, other)))
 
     def take(self, positions: np.ndarray) -> "Csr":
         """The rows at these positions, and an empty one for each -1."""
@@ -101,13 +109,20 @@ def rows_by_label(rows: Csr, column_labels: np.ndarray, labels: int) -> np.ndarr
     return bits
 
 
-def merge_repeats(rows: Csr, average: bool, skips_gaps: bool = False) -> Csr:
-    """Sum or average the entries that share a place, in place. Columns must ascend within each row.
+def merge_repeats(rows: Csr, average: bool, skips_gaps: bool = False) -> tuple[Csr, np.ndarray]:
+    """Sum or average the entries that share a place, and mark each place's first. Columns must ascend within a row.
 
     With `skips_gaps`, a place's value is NaN only if none of its entries is finite.
     """
-    size = _merge(rows.indptr, rows.indices, rows.values, average, skips_gaps)
-    return Csr(rows.indptr, rows.indices[:size], rows.values[:size])
+    merged, firsts = Csr(*(part.copy() for part in rows)), np.zeros(len(rows.values), bool)
+    size = _merge(merged, firsts, average, skips_gaps)
+    return Csr(merged.indptr, merged.indices[:size], merged.values[:size]), firsts
+
+
+@helper
+def span_of(matrix: Csr, row: int) -> slice:
+    """Where one row's entries are, within a kernel."""
+    return slice(matrix.indptr[row], matrix.indptr[row + 1])
 
 
 @kernel
@@ -142,11 +157,12 @@ def _mark(starts: np.ndarray, columns: np.ndarray, column_labels: np.ndarray, bi
 
 
 @kernel
-def _merge(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, average: bool, skips_gaps: bool) -> int:
+def _merge(rows: Csr, firsts: np.ndarray, average: bool, skips_gaps: bool) -> int:
+    starts, columns, values = rows
     size = j = 0
     for u in range(1, len(starts)):
         while j < starts[u]:
-            first, summed, count = j, 0.0, 0
+            first, summed, count, firsts[j] = j, 0.0, 0, True
             while j < starts[u] and columns[j] == columns[first]:
                 if not skips_gaps or abs(values[j]) < np.inf:
                     summed, count = summed + values[j], count + 1

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from mfspark.als.fit import fit
 from mfspark.als.training import prepare, read_training
 from mfspark.api.model import Model
-from mfspark.api.recommender import Recommender, as_start
+from mfspark.api.recommender import Recommender, as_als
 from mfspark.engines.shards import Engine
 from mfspark.io.table import Table
 from mfspark.json_types import Json
 from mfspark.lifecycle import gates
 from mfspark.lifecycle.gates import Gate
 from mfspark.lifecycle.probe import Probe, examine
-from mfspark.options.als import Als, AlsJob
+from mfspark.options.als import AlsJob, Factoring
 from mfspark.options.decomposition import PcaJob, SvdJob
+from mfspark.options.ranking import Ranking
 from mfspark.storage.locations import Location
 
 
@@ -57,14 +58,16 @@ def ratings_feed(engine: Engine, table: Table, job: AlsJob, init: Recommender | 
 
     def train(current: CurrentVersion | None) -> Candidate:
         training = prepare(scanned, job)
-        fitted = fit(training, as_start(current.model if current else init), warm=not cold)
+        fitted = fit(training, as_als(current.model if current else init), warm=not cold)
         last_probe = Probe.open(table.spark, current.folder) if current else None
         probe, found, figures = examine(training, fitted, last_probe, current.record if current else None)
         return Candidate(Recommender(*fitted.model), found, figures, probe)
 
     counts = {"rows": summary.values.size, "users": summary.users.estimate, "items": summary.items.estimate}
+    # Options at their defaults are left out, so that a run id from before they existed still matches.
+    ranking = {name: value for name, value in vars(job.only(Ranking)).items() if value != getattr(Ranking, name)}
     return Feed(
-        [dataclasses.asdict(job.only(Als)), summary.checksum, summary.newest],
+        [dataclasses.asdict(job.only(Factoring)) | ranking, summary.checksum, summary.newest],
         summary.rows,
         counts,
         summary.newest,

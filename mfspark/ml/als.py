@@ -77,7 +77,7 @@ class ALS(Estimator["ALSModel"], _ModelParams, DefaultParamsWritable, DefaultPar
             "item_col": get("itemCol"),
             "rating_col": get("ratingCol") or NO_RATING,
         }
-        options |= {"rank": get("rank"), "nonnegative": get("nonnegative"), "seed": get("seed")}
+        options |= {"rank": get("rank"), "nonnegative": get("nonnegative"), "seed": get("seed"), "factors_only": True}
         options["feedback"] = "implicit" if get("implicitPrefs") else "explicit"
         if not get("selfTuning"):
             options |= {"preset": "mllib", "reg": get("regParam"), "tol": 0, "max_iter": get("maxIter")}
@@ -176,7 +176,7 @@ class ALSModel(Model, _ModelParams, FittedStage):
         )
         factorization = Factorization(metadata, (factorization.tables[side], factorization.tables[1 - side]))
         audience = None if subset is None else Table.of(subset.select(column(names[0])))
-        request = ListRequest(RecommendJob(top=top, include_seen=True), users=audience, like_mllib=True)
+        request = ListRequest(RecommendJob(top=top, include_seen=True, by="rating"), users=audience, like_mllib=True)
         with open_engine(self.model.spark) as engine:
             frame = with_restarts(lambda: recommend(engine, factorization, request))[0].frame
         owner, lists = frame.schema

@@ -10,6 +10,9 @@ from mfspark.data.block import ITEMS, USERS
 from mfspark.objective.layout import transform_factors
 from mfspark.objective.objective import Objective
 
+PICKS = "pick_features"
+"""The column in which a model of stars keeps the factors of what people pick."""
+
 
 @dataclass(frozen=True)
 class FactorCodec:
@@ -18,6 +21,8 @@ class FactorCodec:
     objective: Objective
     rotation: np.ndarray | None = None
     """An orthogonal (rank, rank) matrix. Only learned priors need one, as they belong to the fit's own axes."""
+    column: str = "features"
+    """The column of the factor tables that `decode` reads."""
 
     @property
     def offset(self) -> float:
@@ -47,7 +52,9 @@ class FactorCodec:
     def decode(self, side: int, rows: pa.Table) -> np.ndarray:
         """Rows of a factor table as a fit's rows, (rows, width)."""
         layout, X = self.objective.layout, self.objective.prior_rows(side, len(rows))
-        X[:, : layout.rank] = factor_matrix(rows["features"], layout.rank, rows["bias"]) / np.float32(layout.scale**0.5)
+        X[:, : layout.rank] = factor_matrix(rows[self.column], layout.rank, rows["bias"]) / np.float32(
+            layout.scale**0.5
+        )
         if layout.has_biases:
             X[:, layout.bias_column(side)] += rows["bias"].to_numpy() / np.float32(layout.scale)
         if self.objective.regulariser.is_learned:

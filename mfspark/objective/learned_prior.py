@@ -10,8 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mfspark.data.block import USERS
+from mfspark.json_types import Json
 from mfspark.objective.layout import RowLayout
-from mfspark.objective.regulariser import Regulariser
+from mfspark.objective.prior_means import PriorMeans, feature_sums
+from mfspark.objective.regulariser import Regulariser, SolvedRows
 from mfspark.objective.statistics import SideStatistics
 from mfspark.options.als import Als
 
@@ -29,6 +31,26 @@ class Prior:
     bias_mean: float
     spread: list[float]
     """Each factor's share of a row's posterior variance."""
+    means: PriorMeans | None = None
+    """Where rows have features, what they say. Without them a factor's mean is 0."""
+
+    @classmethod
+    def from_json(cls, saved: Json) -> Self:
+        """The prior that `dataclasses.asdict` wrote."""
+        means = PriorMeans(**saved["means"]) if saved.get("means") else None
+        return cls(saved["precision"], saved["bias_mean"], saved["spread"], means)
+
+    def moments(self, statistics: SideStatistics, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each column, Σ x m and Σ m² of the posterior means x and the prior means m."""
+        if self.means and statistics.features is not None:
+            return self.means.moments(statistics.features)
+        means = np.append(np.zeros(len(self.spread)), self.bias_mean)
+        return means * PosteriorSums.of(statistics).means, size * means**2
+
+    def scatter(self, statistics: SideStatistics, size: int) -> np.ndarray:
+        """Σ E[(x - prior mean)²] for each column."""
+        sums, (products, squares) = PosteriorSums.of(statistics), self.moments(statistics, size)
+        return sums.squares + sums.variances + (squares - 2 * products)
 
 
 class PosteriorSums(NamedTuple):
@@ -45,12 +67,6 @@ class PosteriorSums(NamedTuple):
         """The sums that `LearnedPrior.observe` has put in a side's statistics."""
         assert statistics.posterior is not None
         return cls(*statistics.posterior)
-
-    def scatter(self, size: int, bias_mean: float) -> np.ndarray:
-        """Σ E[(x - prior mean)²] for each column."""
-        scatter = self.squares + self.variances
-        scatter[-1] += bias_mean * (size * bias_mean - 2 * self.means[-1])
-        return scatter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,20 +103,26 @@ class LearnedPrior(Regulariser):
     def bias_mean(self, side: int) -> float:
         return self.priors[side].bias_mean
 
+    def feature_pulls(self, layout: RowLayout, side: int) -> np.ndarray | None:
+        if not (means := self.priors[side].means):
+            return None
+        pulls = np.zeros((len(means.weights), layout.width))
+        pulls[:, layout.free_columns(side)] = means.weights
+        return (pulls * self.ridges(layout, side)[0]).astype(np.float32)
+
     def variance_shares(self, side: int) -> list[float]:
         return self.priors[side].spread
 
-    def observe(
-        self, layout: RowLayout, side: int, X: np.ndarray, curvatures: np.ndarray, counts: np.ndarray
-    ) -> SideStatistics:
+    def observe(self, layout: RowLayout, side: int, solved: SolvedRows) -> SideStatistics:
         """Sum up freshly solved rows, and write each one's posterior variance into X."""
-        rank, bias = layout.rank, layout.bias_column(side)
+        (X, curvatures, counts, features), rank, bias = solved, layout.rank, layout.bias_column(side)
         means = np.column_stack([X[:, :rank], X[:, bias]]).astype(np.float64)
         variances = np.float32(self.noise) / np.column_stack([curvatures[:, :rank], curvatures[:, bias]])
         X[:, layout.variance_column(side)] = np.sqrt(np.einsum("nk->n", variances[:, :rank]))
         plain, counted = np.array([np.ones(len(X)), counts]) @ variances.astype(np.float64)
         squares, logs = np.einsum("nk,nk->k", means, means), np.log(variances).sum(0, np.float64)
-        return SideStatistics(posterior=np.array(PosteriorSums(np.ones(len(X)) @ means, squares, plain, counted, logs)))
+        posterior = np.array(PosteriorSums(np.ones(len(X)) @ means, squares, plain, counted, logs))
+        return SideStatistics(posterior=posterior, features=None if features is None else feature_sums(features, means))
 
     def after_half_step(self, side: int, statistics: SideStatistics) -> Self:
         counted, priors = PosteriorSums.of(statistics).counted_variances[:-1], list(self.priors)
@@ -116,12 +138,13 @@ class LearnedPrior(Regulariser):
         if self.burn_in:
             new = replace(self, burn_in=self.burn_in - 1)
         else:
-            user, item = map(_estimated, self.priors, sums, shape)
+            user, item = map(_estimated, self.priors, statistics, shape)
             new = replace(self, priors=(user, item), noise=max(error / ratings, _LEAST_NOISE))
         energy = ratings * np.log(2 * np.pi * new.noise) + error / new.noise
-        for prior, side, size in zip(new.priors, sums, shape, strict=True):
-            precision, scatter = np.array(prior.precision), side.scatter(size, prior.bias_mean)
-            energy += np.sum(precision * scatter - size * (np.log(precision) + 1) - side.log_variances)
+        for prior, side, size in zip(new.priors, statistics, shape, strict=True):
+            precision, logs = np.array(prior.precision), PosteriorSums.of(side).log_variances
+            energy += np.sum(precision * prior.scatter(side, size) - size * (np.log(precision) + 1) - logs)
+            energy += prior.means.cost if prior.means else 0.0
         return new, float(energy / 2)
 
     def warmed_by(self, previous: Regulariser) -> Self:
@@ -134,7 +157,7 @@ class LearnedPrior(Regulariser):
     ) -> float:
         """Σ E[(rating - score)²], from the kernel's loss and from variance × diag(A) = noise for each entry."""
         ridge = self.noise * np.array(self.priors[USERS].precision)
-        penalty = ridge @ of_users.squares - 2 * ridge[-1] * self.bias_mean(USERS) * of_users.means[-1] + solved.penalty
+        penalty = ridge @ of_users.squares - 2 * ridge @ self.priors[USERS].moments(solved, users)[0] + solved.penalty
         uncertainty = users * len(ridge) * self.noise - ridge @ of_users.variances + of_items.counted_variances[-1]
         return float(solved.loss - penalty + uncertainty)
 
@@ -144,6 +167,9 @@ def _first_precision(rank: int) -> np.ndarray:
     return 4 * np.sqrt(np.arange(1, rank + 1))
 
 
-def _estimated(old: Prior, sums: PosteriorSums, size: int) -> Prior:
-    mean = float(sums.means[-1] / size)
-    return Prior((1 / (sums.scatter(size, mean) / size + 1e-9)).tolist(), mean, old.spread)
+def _estimated(old: Prior, statistics: SideStatistics, size: int) -> Prior:
+    sums = statistics.features
+    means = None if sums is None else PriorMeans.learned(sums, np.array(old.precision), old.means)
+    centred = replace(old, bias_mean=float(PosteriorSums.of(statistics).means[-1] / size), means=means)
+    variances = centred.scatter(statistics, size) / (size - (means.fitted if means else 0))
+    return replace(centred, precision=(1 / (variances + 1e-9)).tolist())

@@ -34,11 +34,11 @@ class Objective:
     def from_json(cls, saved: Json) -> Self:
         """The objective that `to_json` wrote."""
         kind = loss_class(saved["feedback"], saved["mllib"])
-        loss = kind(**{field.name: saved[field.name] for field in dataclasses.fields(kind)})
+        loss = kind(**{field.name: saved[field.name] for field in dataclasses.fields(kind) if field.name in saved})
         given = (Penalty(**saved["penalties"][0]), Penalty(**saved["penalties"][1])), saved["nonnegative"]
         if not saved.get("priors"):
             return cls(loss, Regulariser(*given), saved["rank"])
-        priors = Prior(**saved["priors"][0]), Prior(**saved["priors"][1])
+        priors = Prior.from_json(saved["priors"][0]), Prior.from_json(saved["priors"][1])
         return cls(loss, LearnedPrior(*given, priors=priors, noise=saved["noise"]), saved["rank"])
 
     def to_json(self) -> Json:

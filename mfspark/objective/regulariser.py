@@ -1,7 +1,7 @@
 """Regularisers: the part of an objective that keeps rows small. This one has the penalties that a user gives."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,15 @@ class Penalty:
     ridge_per_count: float = 0.0
     l1: float = 0.0
     l1_per_count: float = 0.0
+
+
+class SolvedRows(NamedTuple):
+    """Some rows X and the diagonals of their systems, both (rows, width), with their counts and any features."""
+
+    X: np.ndarray
+    curvatures: np.ndarray
+    counts: np.ndarray
+    features: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -74,15 +83,17 @@ class Regulariser:
         """The value that a side's biases are shrunk towards."""
         return 0.0
 
+    def feature_pulls(self, layout: RowLayout, side: int) -> np.ndarray | None:
+        """The (features, width) matrix that takes a row's features to its ridge times its prior mean, if any does."""
+        return None
+
     def variance_shares(self, side: int) -> list[float] | float:
         """How the posterior variance of one of a side's rows divides between its factors."""
         return 0.0
 
-    def observe(
-        self, layout: RowLayout, side: int, X: np.ndarray, curvatures: np.ndarray, counts: np.ndarray
-    ) -> SideStatistics:
-        """Sum up freshly solved rows X, given the diagonals of their systems. Both are (rows, width)."""
-        squares = np.array([np.ones(len(X)), counts]) @ np.square(X, dtype=np.float64)
+    def observe(self, layout: RowLayout, side: int, solved: SolvedRows) -> SideStatistics:
+        """Sum up freshly solved rows."""
+        squares = np.array([np.ones(len(solved.X)), solved.counts]) @ np.square(solved.X, dtype=np.float64)
         flat, per_count = self.ridges(layout, side)
         return SideStatistics(penalty=flat @ squares[0] + per_count @ squares[1])
 

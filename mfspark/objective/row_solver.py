@@ -11,6 +11,7 @@ from mfspark.kernels import row_system as rs
 from mfspark.kernels.arrays import aligned_rows, aligned_zeros
 from mfspark.objective.layout import transform_factors
 from mfspark.objective.objective import Objective
+from mfspark.objective.regulariser import SolvedRows
 from mfspark.objective.statistics import SideStatistics, gram_of
 from mfspark.options.als import Solver
 
@@ -29,18 +30,27 @@ class RowSolver:
     """The other side's YᵀY, as `Objective.system` takes it."""
 
     def solve(
-        self, block: RatingBlock, X: np.ndarray, Y: np.ndarray, transform: np.ndarray | None = None
+        self,
+        block: RatingBlock,
+        X: np.ndarray,
+        Y: np.ndarray,
+        features: np.ndarray | None = None,
+        transform: np.ndarray | None = None,
     ) -> tuple[np.ndarray, SideStatistics]:
         """A block's new rows, starting from X times `transform`. X is (rows, width), and Y (columns, width)."""
         objective, width = self.objective, X.shape[1]
         system, statistics, solved = objective.system(self.side, self.gram), SideStatistics(), aligned_zeros(*X.shape)
         rows = kernel_rows(block, objective)
         buffers = checked_buffers(block, rows, Y, system)
+        pulls = objective.regulariser.feature_pulls(objective.layout, self.side)
         for positions, tile in tiles(rows, width):
+            described = None if features is None else features[positions]
+            if described is not None and pulls is not None:
+                tile = tile._replace(priors=np.matmul(described, pulls, out=aligned_zeros(len(positions), width)))
             factors = transform_factors(aligned_rows(X, positions), transform)
             curvatures = aligned_zeros(len(factors) * objective.regulariser.is_learned, width)
             loss = self._run(tile, factors, curvatures, system, buffers)
-            statistics += replace(self._observe(factors, curvatures, tile.counts), loss=loss)
+            statistics += replace(self._observe(SolvedRows(factors, curvatures, tile.counts, described)), loss=loss)
             solved[positions] = factors
         return solved, statistics
 
@@ -60,9 +70,10 @@ class RowSolver:
         tolerance = 0.02 if objective.loss.is_mllib else 0.1  # MLlib solves exactly, and its users expect its results.
         return conjugate_gradient.solve_rows(*problem, direct.Stop(steps, tolerance))
 
-    def _observe(self, X: np.ndarray, curvatures: np.ndarray, counts: np.ndarray) -> SideStatistics:
-        objective, regulariser, factors = self.objective, self.objective.regulariser, X[:, : self.objective.rank]
-        statistics = regulariser.observe(objective.layout, self.side, X, curvatures, counts)
+    def _observe(self, solved: SolvedRows) -> SideStatistics:
+        objective, regulariser = self.objective, self.objective.regulariser
+        factors, counts = solved.X[:, : objective.rank], solved.counts
+        statistics = regulariser.observe(objective.layout, self.side, solved)
         if objective.loss.covers_absent_pairs or objective.is_balanced:
             by_count = objective.is_balanced and regulariser.penalties[self.side].ridge_per_count
             statistics += SideStatistics(
@@ -76,8 +87,8 @@ class RowSolver:
 
 def kernel_rows(block: RatingBlock, objective: Objective) -> rs.Rows:
     """A block's ratings as the kernels take them."""
-    indptr, indices, values = block.ratings
-    return rs.Rows(indptr[:-1], indptr[1:], indices, values, objective.loss.counts(block))
+    (indptr, indices, _), loss = block.ratings, objective.loss
+    return rs.Rows(indptr[:-1], indptr[1:], indices, loss.aged_values(block), loss.counts(block), aligned_zeros(0, 1))
 
 
 def checked_buffers(block: RatingBlock, rows: rs.Rows, Y: np.ndarray, system: rs.System) -> rs.Buffers:

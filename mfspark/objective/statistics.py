@@ -19,6 +19,8 @@ class SideStatistics:
     """Xᵀ diag(counts) X, (rank, rank)."""
     posterior: np.ndarray | None = None
     """For a learned prior, the sums that `learned_prior.PosteriorSums` names, (5, rank + 1)."""
+    features: np.ndarray | None = None
+    """For a learned prior whose rows have features, `prior_means.feature_sums`."""
 
     def __add__(self, other: Self) -> Self:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from annotated_types import Interval
 
 from mfspark.errors import InputError
-from mfspark.options.base import Options, Seed, Share, Strength, option
-from mfspark.options.tables import Pairs, Partitioning, Reading, Timed
+from mfspark.options.base import Options, Seed, Share, Strength, flag_name, option
+from mfspark.options.ranking import NEIGHBOUR_OPTIONS, PICK_OPTIONS, TIME_OPTIONS, Ranking
+from mfspark.options.tables import Pairs, Partitioning, Reading, Timed, parse_instant
 
 Feedback = Literal["explicit", "implicit", "full"]
 """The losses: each is the module of that name in `objective/losses/`."""
@@ -15,8 +16,8 @@ Rank = Annotated[int, Interval(ge=1, le=1024)]
 ListLength = Annotated[int, Interval(ge=1, le=100_000)]
 
 
-class Als(Options):
-    """What to fit."""
+class Factoring(Options):
+    """What factors to fit."""
 
     feedback: Feedback | None = option(
         None, "ratings, events, or a whole matrix with zeros; needed unless the values look like ratings"
@@ -66,8 +67,32 @@ class Als(Options):
         return None if user is None or item is None else (user, item)
 
 
+class Als(Ranking, Factoring):
+    """What to fit."""
+
+    def check(self) -> None:
+        super().check()
+        if not self.ranks and (name := self.first_set(*NEIGHBOUR_OPTIONS, *TIME_OPTIONS, *PICK_OPTIONS)):
+            raise InputError(
+                f"{flag_name(name)} adds to the factors, which --factors-only, --preset mllib and --feedback full "
+                "use alone. Drop it."
+            )
+        if self.pick_count_reg is not None and self.pick_reg == "auto":
+            raise InputError("--pick-count-reg needs a number for --pick-reg.")
+
+    @property
+    def ranks(self) -> bool:
+        """Whether the model's lists may use more than its factors."""
+        return not (self.factors_only or self.preset or self.feedback == "full")
+
+
 class AlsJob(Partitioning, Reading, Als):
     """The options of `als`."""
+
+    def check(self) -> None:
+        super().check()
+        if not self.time_col and (name := self.first_set(*TIME_OPTIONS)):
+            raise InputError(f"{flag_name(name)} needs --time-col as well.")
 
 
 class TuneJob(AlsJob):
@@ -81,10 +106,16 @@ class PredictJob(Partitioning, Pairs):
     """The options of `predict`."""
 
 
-class Evaluate(Options):
-    """What lists to judge."""
+class Listing(Options):
+    """How long lists are, and what orders them."""
 
     top: ListLength = option(10, "the length of each list", "N")
+    by: Literal["picks", "rating"] = option("picks", "what people pick and like, or the score of `predict` alone")
+
+
+class Evaluate(Listing):
+    """What lists to judge."""
+
     include_seen: bool = option(False, "let lists hold items from the user's history")
 
 
@@ -105,10 +136,9 @@ class RecommendJob(Partitioning, Reading, Recommend):
     """The options of `recommend`."""
 
 
-class SimilarJob(Partitioning):
+class SimilarJob(Partitioning, Listing):
     """The options of `similar`."""
 
-    top: ListLength = option(10, "the length of each list", "N")
     of: Literal["items", "users"] = option("items", "whose neighbours to find")
     min_count: Annotated[int, Interval(ge=0)] | None = option(
         None, "list only neighbours with this many ratings (default: 5, fewer on small data)", "N"
@@ -121,7 +151,13 @@ class SplitJob(Timed):
     test_fraction: Annotated[float, Interval(gt=0, lt=1)] = option(
         0.2, "the share of rows to test on: random pairs, or with --time-col the latest rows"
     )
+    at: str | None = option(None, "with --time-col: test on every row from then on", "DATE", parse_instant)
     seed: Seed = option(0, "picks the random pairs", "N")
+
+    def check(self) -> None:
+        super().check()
+        if self.at and self.test_fraction != SplitJob.test_fraction:
+            raise InputError("Give --at or --test-fraction, not both.")
 
 
 class MllibLoss(Options):

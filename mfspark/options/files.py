@@ -37,6 +37,7 @@ class Files(Options):
     items: Name | None = option(None, "a table of the items that may be listed; all by default", "PATH")
     model: Name | None = option(None, "a model folder, or a store", "PATH")
     model_version: Name | None = option(None, "a store's version; the current one by default", "ID")
+    against: Name | None = option(None, "a second model, to compare with on the same users and rows", "MODEL")
     init: Name | None = option(None, "a model to start from, ours or MLlib's", "MODEL")
     store: Name | None = option(None, "the folder of versions", "PATH")
     output: Name | None = option(None, "where to write", "PATH")

@@ -97,7 +97,7 @@ class Timed(Pairs):
     def check(self) -> None:
         super().check()
         needs = {"event_col": "event_weights", "event_weights": "event_col"}
-        for name, needed in (needs | dict.fromkeys(("time_format", "window", "as_of"), "time_col")).items():
+        for name, needed in (needs | dict.fromkeys(("time_format", "window", "as_of", "at"), "time_col")).items():
             if getattr(self, name, None) and not getattr(self, needed):
                 raise InputError(f"{flag_name(name)} needs {flag_name(needed)} as well.")
 

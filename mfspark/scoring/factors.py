@@ -1,11 +1,9 @@
 """Scoring by the inner product of a user's and an item's factors."""
 
-from typing import Self
-
 import numpy as np
 import pyarrow as pa
 
-from mfspark.data.arrays import factor_matrix, whole
+from mfspark.data.arrays import factor_matrix
 from mfspark.scoring.metadata import AlsMetadata
 from mfspark.scoring.scorer import Queries, Scorer
 from mfspark.topk.heaps import TopK
@@ -18,13 +16,12 @@ class FactorScorer(Scorer):
     def __init__(self, ids: pa.Array, vectors: np.ndarray) -> None:
         self._index = InnerProductIndex(ids, vectors)
 
-    @classmethod
-    def of(cls, model: AlsMetadata, items: pa.Table) -> Self:
-        """The scorer for some rows of a model's item factors."""
-        features = factor_matrix(items["features"], model.objective.rank, items["bias"])
-        biases = [items["bias"].to_numpy()] if model.objective.loss.has_biases else []
-        return cls(whole(items["id"]), np.column_stack([features, *biases]) if biases else features)
-
     def top_k(self, queries: Queries, k: int) -> TopK:
         best = self._index.top_k(queries.vectors, k, queries.excluded)
         return best._replace(scores=(best.scores + queries.offsets[best.queries]).astype(np.float32))
+
+
+def item_vectors(model: AlsMetadata, items: pa.Table) -> np.ndarray:
+    """The features of some rows of a model's item factors, and then any bias."""
+    features = factor_matrix(items["features"], model.objective.rank, items["bias"])
+    return np.column_stack([features, items["bias"].to_numpy()]) if model.objective.loss.has_biases else features

@@ -8,11 +8,13 @@ import numpy as np
 
 from mfspark.data.block import ITEMS, USERS
 from mfspark.json_types import Json
-from mfspark.objective.codec import FactorCodec
+from mfspark.objective.codec import PICKS, FactorCodec
 from mfspark.objective.objective import Objective
 from mfspark.options.tables import Reading
+from mfspark.scoring.blend import Blend
 
 FACTOR_TABLES = ("user_factors", "item_factors")
+NEIGHBOURS = "neighbours"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,13 @@ class AlsMetadata:
     """What predictions are clipped to."""
     header: list[str] | None = None
     """The names that the training file's columns were given, if it had no header."""
+    picks: Objective | None = None
+    """For stars, the objective of the second factors, which say what people pick."""
+    blend: Blend = dataclasses.field(default_factory=Blend)
+    edges: int = 0
+    """The rows of the table of neighbours."""
+    now: int | None = None
+    """The time from which the fit counted ages, in microseconds since 1970."""
 
     @classmethod
     def from_json(cls, saved: Json) -> Self:
@@ -42,6 +51,10 @@ class AlsMetadata:
             reading=Reading.pick(saved["reading"]),
             range=saved["range"] and tuple(saved["range"]),
             header=saved.get("header"),
+            picks=Objective.from_json(saved["picks"]) if saved.get("picks") else None,
+            blend=Blend(**saved.get("blend", {})),
+            edges=saved.get("edges", 0),
+            now=saved.get("now"),
         )
 
     def to_json(self) -> Json:
@@ -57,6 +70,10 @@ class AlsMetadata:
             "reading": dataclasses.asdict(self.reading),
             "header": self.header,
             "objective": self.objective.to_json(),
+            "picks": self.picks and self.picks.to_json(),
+            "blend": dataclasses.asdict(self.blend),
+            "edges": self.edges,
+            "now": self.now,
             "typical": [row.tolist() for row in self.typical],
             "basis": None if self.codec.rotation is None else self.codec.rotation.tolist(),
         }
@@ -64,6 +81,20 @@ class AlsMetadata:
     @property
     def objective(self) -> Objective:
         return self.codec.objective
+
+    @property
+    def pick_codec(self) -> FactorCodec:
+        """The codec of the factors that lists start from."""
+        return FactorCodec(self.picks, column=PICKS) if self.picks else self.codec
+
+    @property
+    def has_trends(self) -> bool:
+        """Whether the item factors have the columns `trend` and `recent`."""
+        return self.blend.trend_half_life is not None
+
+    def is_blended(self, by: str) -> bool:
+        """Whether lists in this order use more than the score of `predict`."""
+        return by == "picks" and bool(self.picks or self.edges or self.has_trends or self.blend.repeat_weight)
 
     def column_name(self, side: int) -> str:
         """The name of the training table's user or item column."""

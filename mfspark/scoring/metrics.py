@@ -1,8 +1,10 @@
 """Ranking metrics, user by user. docs/jobs.md defines them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from mfspark.data.ids import IdIndex
+from mfspark.data.ids import IdIndex, keys_of
 from mfspark.kernels.sparse import Csr
 from mfspark.topk.heaps import TopK
 
@@ -26,3 +28,19 @@ def ranking_metrics(lists: TopK, relevant: Csr, items: IdIndex, k: int) -> dict[
         "map": summed(hits_so_far / ranks) / reachable,
         "hit_rate": (hits > 0).astype(float),
     }
+
+
+class DistinctItems:
+    """The items that some lists hold, by their keys."""
+
+    def __init__(self) -> None:
+        self._keys = np.zeros(0, np.uint64)
+
+    def add(self, lists: TopK) -> None:
+        """Note the items of more lists."""
+        self._keys = np.union1d(self._keys, keys_of(lists.ids.unique()))
+
+    @staticmethod
+    def total(parts: Iterable["DistinctItems"]) -> int:
+        """The number of items that any of the parts has."""
+        return len(np.unique(np.concatenate([part._keys for part in parts])))

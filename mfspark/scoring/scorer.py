@@ -26,6 +26,12 @@ class Queries:
     """Each user's ratings, (queries, len(history_items))."""
     history_items: pa.Array
     excludes_history: bool = True
+    weights: Csr | None = None
+    """How much each history item speaks for its neighbours."""
+    repeats: Csr | None = None
+    """What history items get for having been had before."""
+    tastes: np.ndarray | None = None
+    """Where `vectors` are picks, the vectors that predict each user's ratings."""
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -39,8 +45,15 @@ class Queries:
         """The queries at these ascending positions."""
         if len(rows) == len(self):
             return self
+        weights, repeats = (part and part.take(rows) for part in (self.weights, self.repeats))
         return replace(
-            self, vectors=self.vectors[rows], offsets=self.offsets[rows], histories=self.histories.take(rows)
+            self,
+            vectors=self.vectors[rows],
+            offsets=self.offsets[rows],
+            histories=self.histories.take(rows),
+            weights=weights,
+            repeats=repeats,
+            tastes=None if self.tastes is None else self.tastes[rows],
         )
 
 

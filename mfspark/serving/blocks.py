@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mfspark.als.factorization import Factorization
-from mfspark.blocks.building import scan_ratings
+from mfspark.blocks.building import ScannedRatings, scan_ratings
 from mfspark.blocks.delivery import partition_by_id, replicate
-from mfspark.blocks.plan import Size, plan_serving
+from mfspark.blocks.plan import Plan, Size, plan_serving
 from mfspark.blocks.summary import RatingsSummary
 from mfspark.data.arrays import whole
 from mfspark.data.block import ITEMS, USERS, RatingBlock
@@ -18,12 +18,16 @@ from mfspark.data.ids import as_ids
 from mfspark.engines.shards import Engine, Shards
 from mfspark.errors import InputError
 from mfspark.io import columns
+from mfspark.io.ratings import RatingsReader
 from mfspark.io.table import Table
 from mfspark.options.als import Recommend, RecommendJob
 from mfspark.options.tables import Reading
 from mfspark.progress import log
+from mfspark.scoring.blended import Graph
 from mfspark.scoring.recommender import BlockRecommender
 from mfspark.serving.matching import IdColumn, id_column, reader_for, shared_type
+
+_EDGES_A_TASK = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class ListRequest:
     items: Table | None = None
     like_mllib: bool = False
     """Whether to give one row for each user of the model, with a list of (item, rating)."""
+    timed: bool = False
+    """Whether to keep the history, with its times, for other uses than the model's."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ class ServingBlocks:
     """A recommender for each block of users, and the types in which they compare ids."""
 
     recommenders: Shards[BlockRecommender]
-    history: RatingsSummary | None
+    events: Shards[RatingBlock]
+    """The blocks' histories before repeats are merged."""
+    history: ScannedRatings | None
     user_type: pa.DataType
     item_type: pa.DataType
 
@@ -54,21 +62,29 @@ def serving_blocks(
     request: ListRequest,
     users: Sequence[IdColumn],
     items: Sequence[IdColumn] = (),
+    like: ServingBlocks | None = None,
 ) -> ServingBlocks:
-    """The blocks for a request. `users` and `items` are further ids that the caller will compare with the model's."""
+    """The blocks for a request. `users` and `items` are further ids that the caller will compare with the model's.
+
+    `like` are another model's blocks, to be partitioned and typed alike.
+    """
     options, history, metadata = request.options, request.history, model.metadata
     if history is None and not options.include_seen:
         raise InputError("Give --history, so that lists leave out what users have seen, or --include-seen to keep it.")
-    reader = history and reader_for(model, history, options.only(Reading))
+    blend, blended = metadata.blend, metadata.is_blended(options.by)
+    timed = request.timed or bool(blend.half_life or blend.repeat_half_life)
+    reader = history and reader_for(model, history, options.only(Reading), timed)
     stock = id_column(model, ITEMS, request.items, options.item_col) if request.items else None
     user_type = shared_type(model, USERS, *users, *([(history, reader.user)] if history and reader else []))
     item_type = shared_type(
         model, ITEMS, *items, *([(history, reader.item)] if history and reader else []), *filter(None, [stock])
     )
+    user_type, item_type = (like.user_type, like.item_type) if like else (user_type, item_type)
     scanned, loss = None, metadata.objective.loss
     if history and reader:  # A row with no rating is seen all the same.
         reader = replace(reader, gaps="unrated", default_value=1.0 if loss.covers_absent_pairs else np.nan)
-        scanned = scan_ratings(engine, history, replace(reader, user_type=user_type, item_type=item_type))
+        scanned = scan_ratings(engine, history, replace(reader, user_type=user_type, item_type=item_type), timed=timed)
+        scanned = replace(scanned, now=scanned.now and (metadata.now or scanned.now))
     size, named = (
         Size.of(scanned.summary if scanned else RatingsSummary(), metadata.objective.layout.width),
         [table.rows for table, _ in users],
@@ -76,34 +92,50 @@ def serving_blocks(
     ratings = size.ratings + sum(rows or 0 for rows in named)
     size = replace(size, ratings=ratings, users=max(metadata.sizes[USERS], size.users), items=metadata.sizes[ITEMS])
     plan = plan_serving(size, options.top, engine, options, sizes_known=None not in named)
+    plan = replace(plan, engine=like.recommenders.engine, blocks=like.recommenders.count) if like else plan
     if scanned:
-        histories = plan.engine.adopt(scanned.user_blocks(plan.blocks, loss.repeats))
+        histories = plan.engine.adopt(scanned.user_blocks(plan.blocks, "keep"))
+        histories = histories.persist() if request.timed else histories
     else:
         histories = plan.engine.broadcast(RatingBlock.empty(user_type, item_type), plan.blocks)
     lists, like_mllib = options.only(Recommend), request.like_mllib
 
     def recommender(
-        factors: pa.Table, block: RatingBlock, slabs: list[pa.Table], allowed: pa.Array | None
+        factors: pa.Table, block: RatingBlock, slabs: list[pa.Table], graph: Graph, allowed: pa.Array | None
     ) -> BlockRecommender:
         return BlockRecommender(
             model=metadata,
             options=lists,
             user_factors=factors,
-            history=block,
+            events=block,
+            graph=graph,
             item_slabs=slabs,
             candidates=allowed,
             scores_blank_users=like_mllib,
         )
 
     recommenders = partition_by_id(
-        plan.engine, model.tables[USERS], ["id", "features", "bias", "count"], user_type, plan.blocks
+        plan.engine, model.tables[USERS], model.tables[USERS].names, user_type, plan.blocks
     ).map(
         recommender,
         histories,
         replicate(plan.engine, model.tables[ITEMS], plan.blocks, plan.routed_items),
+        replicated_graph(plan, model.neighbours if blended and scanned else None),
         histories.broadcast(stock and _candidates(engine, model, *stock, item_type)),
     )
-    return ServingBlocks(recommenders, scanned.summary if scanned else None, user_type, item_type)
+    return ServingBlocks(recommenders, histories, scanned, user_type, item_type)
+
+
+def replicated_graph(plan: Plan, neighbours: Table | None) -> Shards[Graph]:
+    """A model's table of neighbours, whole and in compact form, for each of a plan's blocks."""
+    if neighbours is None:
+        return plan.engine.broadcast([], plan.blocks)
+    reader = RatingsReader.of(neighbours, Reading(user_col="id", item_col="neighbour", rating_col="weight"))
+    parts = max(min(plan.blocks, plan.engine.resources.cores), (neighbours.rows or 0) // _EDGES_A_TASK)
+    blocks = scan_ratings(plan.engine, neighbours, reader).user_blocks(parts, "keep")
+    if plan.routed_items:
+        return blocks.map(lambda block: [block]).to_all(plan.blocks)
+    return plan.engine.all_gather(blocks.map(lambda block: (block, None)), plan.blocks)[0]
 
 
 def _candidates(engine: Engine, model: Factorization, table: Table, name: str, kind: pa.DataType) -> pa.Array:

@@ -52,9 +52,15 @@ def shared_type(model: Factorization, side: int, *ids: IdColumn) -> pa.DataType:
     return kind
 
 
-def reader_for(model: Factorization, table: Table, given: Reading) -> RatingsReader:
-    """Read a table as the model's training table was read, with its ids in the model's types."""
-    reader = RatingsReader.of(table, given, model.metadata.reading)
+def reader_for(model: Factorization, table: Table, given: Reading, timed: bool = False) -> RatingsReader:
+    """Read a table as the model's training table was read, with its ids in the model's types.
+
+    If `timed`, that goes for the time column too, where the table has it.
+    """
+    trained = model.metadata.reading
+    if timed and not given.time_col and trained.time_col and columns.is_among(trained.time_col, table.names):
+        given = replace(given, time_col=trained.time_col, time_format=trained.time_format)
+    reader = RatingsReader.of(table, given, trained)
     user_type, item_type = (
         shared_type(model, USERS, (table, reader.user)),
         shared_type(model, ITEMS, (table, reader.item)),

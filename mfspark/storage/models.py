@@ -12,7 +12,7 @@ from mfspark.storage.locations import Location
 from mfspark.storage.outputs import MODEL_FILE, readable
 from mfspark.storage.store import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from mfspark.json_types import Json
 from mfspark.storage.locations import Location
 from mfspark.storage.outputs import MODEL_FILE, is_ignorable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _COMMIT = re.compile(r"(\d{10})\.json")
 _VERSION = re.compile(r"(\d{6,})-\d{8}T\d{6}-[0-9a-f]{8}")
 

@@ -46,9 +46,9 @@ class Candidates:
     """Ids in the order in which their scores will come, with labels that follow the ids' own order."""
 
     def __init__(self, ids: pa.Array) -> None:
-        by_id = pc.sort_indices(ids).to_numpy()
-        self.ids, self.by_label, self.labels = ids, ids.take(by_id), np.empty(len(ids), np.int32)
-        self.labels[by_id] = np.arange(len(ids))
+        self.order = pc.sort_indices(ids).to_numpy().astype(np.int32)
+        self.ids, self.by_label, self.labels = ids, ids.take(self.order), np.empty(len(ids), np.int32)
+        self.labels[self.order] = np.arange(len(ids))
 
 
 class TopKHeaps:
@@ -57,7 +57,7 @@ class TopKHeaps:
     def __init__(
         self, queries: int, k: int, candidates: Candidates, excluded: Excluded | None, dtype: np.dtype
     ) -> None:
-        self._candidates, self._heaps = (
+        self._candidates, self.heaps = (
             candidates,
             selection.Heaps.empty(queries, max(1, min(k, len(candidates.ids))), dtype),
         )
@@ -69,18 +69,22 @@ class TopKHeaps:
     @property
     def thresholds(self) -> np.ndarray:
         """The score that a candidate needs to enter each heap."""
-        return self._heaps.scores[:, 0]
+        return self.heaps.scores[:, 0]
 
     def offer(self, tile: np.ndarray, queries: np.ndarray, first: int) -> None:
         """Offer a tile, whose row i holds queries[i]'s scores of the candidates from number `first` on."""
         span = slice(first, first + tile.shape[1])
         selection.select_from_tile(
-            tile, queries, self._candidates.labels[span], self._columns[span], self._excluded, self._heaps
+            tile, queries, self._candidates.labels[span], self._columns[span], self._excluded, self.heaps
         )
+
+    def clear(self, queries: np.ndarray) -> None:
+        """Empty some of the heaps."""
+        self.heaps.scores[queries], self.heaps.labels[queries] = -np.inf, selection.NOTHING
 
     def lists(self) -> TopK:
         """What the heaps hold, best first."""
-        scores, labels = self._heaps.best_first()
+        scores, labels = self.heaps.best_first()
         filled = labels != selection.NOTHING
         return TopK(np.nonzero(filled)[0], self._candidates.by_label.take(labels[filled]), scores[filled])
 

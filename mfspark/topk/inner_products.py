@@ -27,6 +27,10 @@ class InnerProductIndex:
 
     def top_k(self, queries: np.ndarray, k: int, excluded: Excluded | None = None) -> TopK:
         """The k largest inner products of each of the queries, (queries, dimensions)."""
+        return self.search(queries, k, excluded).lists()
+
+    def search(self, queries: np.ndarray, k: int, excluded: Excluded | None) -> TopKHeaps:
+        """The same as `top_k`, still in heaps."""
         heaps = TopKHeaps(len(queries), k, self._candidates, excluded, np.dtype(np.float32))
         norms, active = np.linalg.norm(queries, axis=1), np.arange(len(queries))
         batch = np.zeros((_QUERIES_A_TILE, queries.shape[1]), np.float32)
@@ -40,7 +44,7 @@ class InnerProductIndex:
                 heaps.offer(scores, some, n * _TILE)
             if not len(active):
                 break
-        return heaps.lists()
+        return heaps
 
 
 def query_batches(queries: int, top: int) -> Iterator[slice]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from mfspark.engines.registry import open_engine
+from mfspark.errors import InputError
 from mfspark.io import parquet
 from mfspark.io.sources import open_table
 from mfspark.io.table import BATCH_BYTES, Table
@@ -73,9 +74,13 @@ def test_partition_values_mean_what_their_writer_meant(job, tmp_path):
         assert report["rows"]["used"] == (rows["country"] == country).sum()
 
 
-def test_an_unused_column_that_spark_cannot_read_does_no_harm_in_a_large_table(job, tmp_path, monkeypatch):
+def test_an_unused_column_that_spark_cannot_read_does_no_harm_in_a_large_table(spark, job, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_MOST_ON_DRIVER", 0)
     rows = planted()[0].assign(half=np.float16(1), clock=dt.time(1))
+    if spark.version.startswith("3."):
+        with pytest.raises(InputError, match="Write it as float32"):
+            job("als", input=write(rows, tmp_path / "half.parquet"), where="true", output=tmp_path / "model")
+        rows = rows.drop(columns="half")
     report = job("als", input=write(rows, tmp_path / "in.parquet"), where="true", output=tmp_path / "model", **QUICK)
     assert report["rows"]["used"] == len(rows)
 

@@ -24,9 +24,9 @@ class Axis(NamedTuple):
 
 
 def maximise(
-    score: Callable[[Point], float], axes: dict[str, Axis], spent: Callable[[], bool]
+    score: Callable[[Point], float], axes: dict[str, Axis], spent: Callable[[int], bool]
 ) -> list[tuple[Point, float]]:
-    """Call `score` on ever better points until the budget is `spent`. Returns them all, with their scores."""
+    """Call `score` on ever better points until their number has `spent` the budget. Returns them, with scores."""
     point = {name: axis.start for name, axis in axes.items()}
     steps, best, fineness = {name: axis.step for name, axis in axes.items()}, score(point), 1.0
     tried = [(point, best)]
@@ -34,7 +34,7 @@ def maximise(
     def advance(name: str, step: float) -> bool:
         nonlocal point, best
         moved = {**point, name: min(max(point[name] + step, axes[name].low), axes[name].high)}
-        if spent() or any(moved == other for other, _ in tried):
+        if spent(len(tried)) or any(moved == other for other, _ in tried):
             return False
         tried.append((moved, reached := score(moved)))
         if reached <= best:
@@ -42,7 +42,7 @@ def maximise(
         point, best = moved, reached
         return True
 
-    while fineness >= _FINEST and not spent():
+    while fineness >= _FINEST and not spent(len(tried)):
         before = point
         for name in axes:
             if not advance(name, steps[name] * fineness):

@@ -1,6 +1,7 @@
 """Trying settings on one set of blocks, each from the best factors so far."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,9 @@ from mfspark.als.starts import cold_start, warm_start
 from mfspark.als.state import State
 from mfspark.als.sweeps import converge
 from mfspark.als.training import Training
+from mfspark.blocks.building import UNKNOWN_AGE
 from mfspark.blocks.plan import is_small
+from mfspark.data.histogram import Histogram
 from mfspark.json_types import Json
 from mfspark.objective.losses import Loss
 from mfspark.objective.objective import Objective
@@ -18,10 +21,13 @@ from mfspark.options.als import Als
 from mfspark.options.base import flag_name
 from mfspark.progress import Progress
 
+FEWEST_USERS = 30
+
 _HELD_OUT = 0.15
 _ENOUGH_RATINGS = 60_000
 _MOST_FOLDS = 3
-_SEARCHED = ("rank", "reg", "count_reg", "alpha", "count_weight")
+_SEARCHED = ("rank", "reg", "count_reg", "alpha", "count_weight", "half_life")
+_LATEST_RATINGS = 100_000
 
 
 @dataclass(kw_only=True)
@@ -39,14 +45,14 @@ class Trials:
     scores: dict[Als, float] = field(default_factory=dict)
     _best_states: list[State] = field(default_factory=list)
 
-    def spent(self) -> bool:
+    def spent(self, _: int = 0) -> bool:
         """Whether the budget is used up."""
         return len(self.table) >= self.budget
 
     def score(self, options: Als) -> float:
         """The options' held-out quality, for which higher is better."""
         if options not in self.scores:
-            began, states = time.perf_counter(), [self._fit(options, fold) for fold in range(len(self.holdouts))]
+            began, states = time.perf_counter(), [self.fit(options, fold) for fold in range(len(self.holdouts))]
             value = float(
                 np.mean([one.value(one.merits(state)) for one, state in zip(self.holdouts, states, strict=True)])
             )
@@ -61,7 +67,8 @@ class Trials:
             self.progress.step(f"{as_flags(options)}  {name} {value:.4f}")
         return self.scores[options]
 
-    def _fit(self, options: Als, fold: int) -> State:
+    def fit(self, options: Als, fold: int) -> State:
+        """The factors for some options on one of the holdouts."""
         ratings, objective = self.holdouts[fold].ratings, Objective.of(self.loss, options)
         if self.warm_sweeps and self._best_states:
             start = warm_start(ratings, self._best_states[fold]._replace(objective=objective), options.seed)
@@ -73,13 +80,27 @@ class Trials:
 def hold_out(training: Training) -> list[Holdout]:
     """The splits to judge by: several of small data, where one is too noisy."""
     ratings, seed = training.ratings, training.options.seed
+    if training.events and training.loss.has_confidence and (horizon := _horizon(ratings.ages)) is not None:
+        latest = Holdout.of_latest(training, training.events, horizon)
+        if len(latest) >= FEWEST_USERS:
+            return [latest]
     if is_small(ratings.count, Objective.of(training.loss, training.options).layout.width):
         ratings = ratings.on(training.plan.engine.driver)
     folds = min(_MOST_FOLDS, -(-_ENOUGH_RATINGS // ratings.count))
     return [Holdout.of(ratings, training.loss, _HELD_OUT, seed + fold) for fold in range(folds)]
 
 
-def as_flags(options: Als) -> str:
-    """The searched options as a command line would give them."""
-    given = {name: getattr(options, name) for name in _SEARCHED}
-    return " ".join(f"{flag_name(name)} {value:g}" for name, value in given.items() if value not in (None, "auto"))
+def _horizon(ages: Histogram) -> float | None:
+    """The days to hold out: enough to judge by, and few enough to resemble next week. None if times can't split."""
+    horizon = ages.quantile(float(np.clip(_LATEST_RATINGS / ages.size, 0.01, 0.1)))
+    later = ages.values[ages.values > horizon]
+    is_split = len(later) and later[0] < UNKNOWN_AGE and ages.average(ages.values <= horizon) < 0.5
+    return (horizon + later[0]) / 2 if is_split else None
+
+
+def as_flags(options: Als, names: Iterable[str] = _SEARCHED) -> str:
+    """Some options as a command line would give them."""
+    given = {name: getattr(options, name) for name in names if getattr(options, name) not in (None, "auto")}
+    return " ".join(
+        f"{flag_name(name)} {value if isinstance(value, str) else f'{value:g}'}" for name, value in given.items()
+    )

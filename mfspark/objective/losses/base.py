@@ -47,6 +47,10 @@ class Loss(ABC):
         """The values as the kernel takes them."""
         return values
 
+    def aged_values(self, block: RatingBlock) -> np.ndarray:
+        """A block's `kernel_values`, with whatever their ages do to them."""
+        return block.ratings.values
+
     def informative(self, values: np.ndarray) -> np.ndarray:
         """Which values say something about a user's taste."""
         return values != 0

@@ -5,11 +5,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from mfspark.data.block import RatingBlock, Repeats
+from mfspark.data.block import RatingBlock, Repeats, fade
 from mfspark.data.histogram import Histogram
 from mfspark.kernels.row_system import IMPLICIT, RatingTerms
 from mfspark.objective.losses.base import Loss
 from mfspark.options.als import Als
+from mfspark.options.ranking import days_in
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,17 @@ class MllibImplicitLoss(Loss):
 
 @dataclass(frozen=True)
 class ImplicitLoss(MllibImplicitLoss):
-    """With c = 1 + alpha (1 - count_weight + count_weight log(1 + |r| / count_unit) / mean_weight)."""
+    """The paper's loss with a confidence that tames large counts, and fades with age.
+
+    c = 1 + alpha (1 - count_weight + count_weight log(1 + |r| / count_unit) / mean_weight) 2^(-age / half_life)
+    """
 
     repeats, is_mllib = "sum", False
 
     count_weight: float = 0.5
     count_unit: float = 1.0
     mean_weight: float = 1.0
+    half_life: float | None = None
 
     @classmethod
     def for_data(cls, values: Histogram) -> Self:
@@ -53,15 +58,23 @@ class ImplicitLoss(MllibImplicitLoss):
 
     def with_options(self, options: Als) -> Self:
         share = self.count_weight if options.count_weight is None else options.count_weight
-        return replace(super().with_options(options), count_weight=share)
+        return replace(super().with_options(options), count_weight=share, half_life=days_in(options.half_life))
 
     @property
     def terms(self) -> RatingTerms:
+        if self.half_life:  # The values carry the whole confidence.
+            return super().terms
         return RatingTerms(IMPLICIT, self.alpha * (1 - self.count_weight), self.alpha * self.count_weight)
 
     def kernel_values(self, values: np.ndarray) -> np.ndarray:
         tamed = np.abs(values) / np.float32(self.count_unit)
         return np.copysign(np.log1p(tamed, out=tamed) / np.float32(self.mean_weight), values, out=tamed)
+
+    def aged_values(self, block: RatingBlock) -> np.ndarray:
+        values, share = block.ratings.values, np.float32(self.count_weight)
+        if not self.half_life:
+            return values
+        return ((1 - share) * np.sign(values) + share * values) * fade(block.ages, self.half_life)
 
 
 LOSS, MLLIB_LOSS = ImplicitLoss, MllibImplicitLoss
