@@ -22,6 +22,8 @@ from mfspark.options.ranking import NEIGHBOUR_OPTIONS, PICK_OPTIONS, TIME_OPTION
 from mfspark.options.tables import Partitioning, Reading
 from mfspark.progress import log
 
+_PICK_TOLERANCE = 2e-3  # Lists stop changing well before the loss does.
+
 
 @dataclass(frozen=True)
 class Training:
@@ -46,7 +48,7 @@ class Training:
         shared = {name: getattr(given, name) for name in (*NEIGHBOUR_OPTIONS, *TIME_OPTIONS, "seed")}
         renamed = {name: getattr(given, pick_name) for pick_name, name in PICK_OPTIONS.items()}
         renamed |= {"rank": given.pick_rank or given.rank, "max_iter": min(given.max_iter, Als.max_iter)}
-        options = Als.pick(shared | renamed | {"feedback": "implicit"})
+        options = Als.pick(shared | renamed | {"feedback": "implicit", "tol": _PICK_TOLERANCE})
         ratings = replace(self.ratings.with_values(np.ones_like), values=ones)
         events = self.events and self.events.map(lambda block: block.with_values(np.ones_like))
         return replace(

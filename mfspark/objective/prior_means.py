@@ -50,9 +50,6 @@ class PriorMeans:
         # Factors that have been switched off have no slopes, and would vote for an ever larger ridge.
         voters = sizes.sum() ** 2 / ((sizes**2).sum() + 1e-30)
         next_ridge = float(np.clip(fitted * voters / (sizes.sum() + 1e-12), 10, 1e9))
-        import os
-
-        next_ridge = float(os.environ.get("RIDGE") or next_ridge)
         weights = np.vstack([slopes, intercepts]).astype(np.float32)
         return cls(weights.tolist(), next_ridge, float(ridge * sizes.sum()), fitted)
 

@@ -32,7 +32,7 @@ def test_top_n_matches_brute_force_with_ties_and_exclusions(seed):
 @pytest.mark.parametrize("average", [True, False])
 def test_repeats_merge(average):
     rows = Csr(np.array([0, 3, 3, 5]), np.array([1, 1, 2, 2, 2], "i4"), np.array([1, 2, 5, 3, 5], "f4"))
-    merged = merge_repeats(rows, average)
+    merged, _ = merge_repeats(rows, average)
     assert [part.tolist() for part in merged] == [[0, 2, 2, 3], [1, 2, 2], [1.5, 5, 4] if average else [3, 5, 8]]
 
 

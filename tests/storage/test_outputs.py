@@ -104,7 +104,7 @@ def test_a_reader_of_a_replaced_model_fails_and_never_mixes_the_two(spark, als, 
         (lambda model: (model / "model.json").unlink(), "never finished"),
         (lambda model: (model / "model.json").write_text("{"), "damaged"),
         (lambda model: (model / "model.json").write_text('{"format_version": 1, "kind": "als"}'), "incomplete"),
-        (lambda model: (model / "model.json").write_text(json.dumps({"format_version": 2})), "newer mfspark"),
+        (lambda model: (model / "model.json").write_text(json.dumps({"format_version": 3})), "newer mfspark"),
         (lambda model: next((model / "user_factors").iterdir()).unlink(), "incomplete"),
     ],
 )

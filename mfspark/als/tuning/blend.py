@@ -18,8 +18,12 @@ from mfspark.options.als import Als
 from mfspark.scoring.blend import Blend
 
 _WORTHWHILE = 1.005  # A term has to beat the lists without it by more than chance would.
+_WITH_ALL_ROWS = 1.7  # Co-occurrence counts gain more from the held-out rows than the factors do.
 _NOISE = 0.002
-_TRIALS_AN_AXIS = 6
+_TRIALS_AN_AXIS = 5
+
+_Values = dict[str, Callable[[Point], object]]
+"""For some options, their value at a point of the search."""
 
 
 @dataclass
@@ -35,12 +39,15 @@ class _Fold:
         return self.holdout.user_vectors(self.state)
 
     def ndcg(self, blend: Blend, include_seen: bool) -> float:
-        lists = self.holdout.blended_lists(self.state, self.vectors, blend, self.links, include_seen)
+        lists = self.holdout.blended_lists(self.state, self.vectors, blend, self._links_of(blend), include_seen)
         return float(self.holdout.ndcg(lists, include_seen).mean())
 
     def typical_score(self, blend: Blend, with_factors: bool) -> float:
         vectors = self.vectors if with_factors else self.vectors.map(np.zeros_like)
-        return float(self.holdout.blended_lists(self.state, vectors, blend, self.links).scores.mean()) or 1.0
+        return float(self.holdout.blended_lists(self.state, vectors, blend, self._links_of(blend)).scores.mean()) or 1.0
+
+    def _links_of(self, blend: Blend) -> Shards[Links] | None:
+        return self.links if blend.neighbour_weight else None
 
 
 @dataclass
@@ -66,44 +73,55 @@ class BlendSearch:
     def choose(self, options: Als) -> Als:
         """The options with a value for each `auto` of the blend."""
         first = self.folds[0]
-        unit, horizon = first.typical_score(Blend(), True), first.holdout.horizon
-        axes = dict[str, Axis]()
-        values = dict[str, Callable[[Point], object]]()
-        if horizon:
-            hit = first.typical_score(Blend(trend_half_life=horizon / 2), False)
-            axes |= {"trend": Axis(0.5, 0.5, 0, 2), "trend_half_life": Axis(-1, -1, -6, 3)}
-            axes |= {"popularity_weight": Axis(0, 2, 0, 10)} if options.trend else {}
-            values["trend"] = lambda at: rounded(at["trend"])
-            values["trend_half_life"] = lambda at: trend_half_life_at(horizon, at["trend_half_life"])
-            values["popularity_weight"] = lambda at: _weight(unit / hit, at["popularity_weight"])
+        unit, sample = first.typical_score(Blend(), True), first.holdout.sample
+        if first.holdout.horizon:
+            options = self._with_trends(options, unit, first.holdout.horizon)
         if first.links:
-            ratio = unit / first.typical_score(Blend(neighbour_weight=1, half_life=Blend.of(options).half_life), False)
-            usual = first.holdout.ratings.count / first.holdout.ratings.items.effective_size
-            axes |= {"neighbour_weight": Axis(2, 1, 0, 8), "neighbour_tilt": Axis(0, 0.15, -0.6, 0.6)}
-            values["neighbour_tilt"] = lambda at: round(at["neighbour_tilt"], 2)
-            # Divided by what the tilt does to a usual item, so that the two axes don't pull at each other.
-            values["neighbour_weight"] = lambda at: _weight(
-                ratio / usual ** at.get("neighbour_tilt", Blend.of(options).neighbour_tilt), at["neighbour_weight"]
-            )
-        chosen = self._maximise(options, axes, values, False)
-        if first.links and options.neighbour_weight == "auto":
-            plain = replace(chosen, neighbour_weight=0.0)
-            chosen = chosen if self._score(chosen, False) > _WORTHWHILE * self._score(plain, False) else plain
-        sample = first.holdout.sample
-        if sample.events is None:
-            return chosen
-        if len(sample.events.ratings.values) == len(sample.seen.ratings.values):  # Nobody has anything twice.
-            return chosen
-        axes = {"repeat_weight": Axis(3, 2, 0, 12), "repeat_half_life": Axis(1, 1.5, 0, 6)}
-        values = {
-            "repeat_weight": lambda at: _weight(unit, at["repeat_weight"]),
-            "repeat_half_life": lambda at: half_life_at(first.holdout.ratings.ages, at["repeat_half_life"]),
-        }
-        return self._maximise(chosen, axes, values, True)
+            options = self._with_neighbours(options, unit)
+        if sample.events and len(sample.events.ratings.values) > len(sample.seen.ratings.values):
+            axes = {"repeat_weight": Axis(3, 2, 0, 12), "repeat_half_life": Axis(1, 1.5, 0, 6)}
+            values: _Values = {
+                "repeat_weight": lambda at: _weight(unit, at["repeat_weight"]),
+                "repeat_half_life": lambda at: half_life_at(first.holdout.ratings.ages, at["repeat_half_life"]),
+            }
+            options = self._maximise(options, axes, values, include_seen=True)
+        return options
 
-    def _maximise(
-        self, options: Als, axes: dict[str, Axis], values: dict[str, Callable[[Point], object]], include_seen: bool
-    ) -> Als:
+    def _with_trends(self, options: Als, unit: float, horizon: float) -> Als:
+        hit = self.folds[0].typical_score(Blend(trend_half_life=horizon / 2), False)
+        axes = {"trend_half_life": Axis(-1, -1, -6, 3), "trend": Axis(0.5, 0.5, 0, 2)}
+        axes |= {"popularity_weight": Axis(0, 2, 0, 10)} if options.trend else {}
+        values: _Values = {
+            "trend": lambda at: rounded(at["trend"]),
+            "trend_half_life": lambda at: trend_half_life_at(horizon, at["trend_half_life"]),
+            "popularity_weight": lambda at: _weight(unit / hit, at["popularity_weight"]),
+        }
+        return self._maximise(options, axes, values)
+
+    def _with_neighbours(self, options: Als, unit: float) -> Als:
+        first, given = self.folds[0], Blend.of(options)
+        ratio = unit / first.typical_score(Blend(neighbour_weight=1, half_life=given.half_life), False)
+        usual = first.holdout.ratings.count / first.holdout.ratings.items.effective_size
+        axes = {"neighbour_weight": Axis(1, 1, 0, 8), "neighbour_tilt": Axis(0, 0.15, -0.45, 0.45)}
+
+        def weight_at(point: Point) -> float:
+            # Divided by what the tilt does to a usual item, so that the two axes don't pull at each other.
+            return _weight(
+                ratio / usual ** point.get("neighbour_tilt", given.neighbour_tilt), point["neighbour_weight"]
+            )
+
+        values: _Values = {"neighbour_weight": weight_at, "neighbour_tilt": lambda at: round(at["neighbour_tilt"], 2)}
+        if options.neighbour_weight != "auto":
+            return self._maximise(options, axes, values)
+        plain, light = (replace(options, neighbour_weight=weight_at({"neighbour_weight": at})) for at in (0, 1))
+        if self._score(light) <= self._score(plain):
+            return plain
+        chosen = self._maximise(options, axes, values)
+        if self._score(chosen) <= _WORTHWHILE * self._score(plain):
+            return plain
+        return replace(chosen, neighbour_weight=rounded(_WITH_ALL_ROWS * Blend.of(chosen).neighbour_weight))
+
+    def _maximise(self, options: Als, axes: dict[str, Axis], values: _Values, include_seen: bool = False) -> Als:
         def options_at(point: Point) -> Als:
             return Als.pick(vars(options) | {name: values[name](point) for name in point})
 
@@ -115,7 +133,7 @@ class BlendSearch:
         middle = middle_of_the_best(tried, _NOISE)
         return options_at({name: round(8 * at / axes[name].step) * axes[name].step / 8 for name, at in middle.items()})
 
-    def _score(self, options: Als, include_seen: bool) -> float:
+    def _score(self, options: Als, include_seen: bool = False) -> float:
         key = Blend.of(options), include_seen
         if key not in self._scores:
             self._scores[key] = float(np.mean([fold.ndcg(*key) for fold in self.folds]))

@@ -70,8 +70,7 @@ def choose(training: Training) -> tuple[Als, Json]:
     options = options_at({name: round(4 * at) / 4 for name, at in middle_of_the_best(tried, _NOISE).items()})
     if not open_options(replace(training, options=options)) or not options.ranks:
         return options, {"trials": trials.table}
-    states = [trials.fit(options, fold) for fold in range(len(holdouts))]
-    blend = BlendSearch.of([one for one in holdouts if isinstance(one, RankingHoldout)], states, options)
+    blend = BlendSearch.of([one for one in holdouts if isinstance(one, RankingHoldout)], trials.best_states, options)
     return _completed(training, blend.choose(options)), {"trials": trials.table, "blends": blend.table}
 
 
@@ -85,7 +84,7 @@ def _completed(training: Training, options: Als) -> Als:
         values["trend_half_life"] = half_life_at(training.ratings.ages, 5)
     if "neighbour_weight" in left and options.neighbours != "auto":
         values["neighbour_weight"] = 1.0
-    if options.ranks:
+    if options.ranks and options.neighbours:
         weight = values.get("neighbour_weight", options.neighbour_weight)
         values["neighbours"] = neighbours_for(training.ratings.items.size, options.neighbours) if weight else 0
     return Als.pick(vars(options) | values)

@@ -43,7 +43,7 @@ class Trials:
     progress: Progress
     table: list[Json] = field(default_factory=list)
     scores: dict[Als, float] = field(default_factory=dict)
-    _best_states: list[State] = field(default_factory=list)
+    best_states: list[State] = field(default_factory=list)
 
     def spent(self, _: int = 0) -> bool:
         """Whether the budget is used up."""
@@ -52,13 +52,13 @@ class Trials:
     def score(self, options: Als) -> float:
         """The options' held-out quality, for which higher is better."""
         if options not in self.scores:
-            began, states = time.perf_counter(), [self.fit(options, fold) for fold in range(len(self.holdouts))]
+            began, states = time.perf_counter(), [self._fit(options, fold) for fold in range(len(self.holdouts))]
             value = float(
                 np.mean([one.value(one.merits(state)) for one, state in zip(self.holdouts, states, strict=True)])
             )
             name, score = ("rmse", -value) if self.holdouts[0].metric == "rmse" else (f"ndcg@{TOP}", value)
             if score > max(self.scores.values(), default=-np.inf):
-                self._best_states = states
+                self.best_states = states
             self.scores[options] = score
             self.table.append(
                 {one: getattr(options, one) for one in _SEARCHED}
@@ -67,11 +67,10 @@ class Trials:
             self.progress.step(f"{as_flags(options)}  {name} {value:.4f}")
         return self.scores[options]
 
-    def fit(self, options: Als, fold: int) -> State:
-        """The factors for some options on one of the holdouts."""
+    def _fit(self, options: Als, fold: int) -> State:
         ratings, objective = self.holdouts[fold].ratings, Objective.of(self.loss, options)
-        if self.warm_sweeps and self._best_states:
-            start = warm_start(ratings, self._best_states[fold]._replace(objective=objective), options.seed)
+        if self.warm_sweeps and self.best_states:
+            start = warm_start(ratings, self.best_states[fold]._replace(objective=objective), options.seed)
             return converge(ratings, start, "cg", self.warm_sweeps, 0)[0]
         tolerance = 0 if self.warm_sweeps else options.tol
         return converge(ratings, cold_start(ratings, objective, options.seed), "cg", self.cold_sweeps, tolerance)[0]
