@@ -28,6 +28,18 @@ def events(users=300, items=80, groups=4, seed=0):
     return pd.DataFrame({"user": user, "item": item, "rating": rng.geometric(0.4, len(user)).astype(float)})
 
 
+def shop(users=300, items=90, seed=0):
+    """Half a year of purchases with repeats. Users keep to a third of the items, and each item has its season."""
+    rng = np.random.default_rng(seed)
+    user, day = np.repeat(np.arange(users), 16), rng.uniform(0, 180, 16 * users)
+    appeal = np.where(user[:, None] % 3 == np.arange(items) % 3, 1, 0.05)
+    appeal *= 0.03 + np.exp(-(((day[:, None] - np.linspace(0, 190, items)) / 30) ** 2))
+    item = (np.log(appeal) + rng.gumbel(size=appeal.shape)).argmax(1)
+    item = np.where(np.arange(len(user)) % 16 < 3, item[user * 16], item)
+    times = pd.Timestamp("2026-01-01") + pd.to_timedelta((day * 86400).round(), "s")
+    return pd.DataFrame({"user": user, "item": item, "rating": rng.geometric(0.6, len(user)) * 1.0, "ts": times})
+
+
 def write(rows, path, **options):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -118,6 +130,32 @@ def solve_user(model, items, values, ridge):
     row = np.bincount(items, values, len(Y))
     weights, targets = (np.ones(len(Y)), row) if feedback == "full" else (1 + confidence(row, model.document), row > 0)
     return Y @ np.linalg.solve(Y.T @ (Y * weights[:, None]) + ridge * np.eye(Y.shape[1]), Y.T @ (weights * targets))
+
+
+def blended_scores(path, rows, with_repeats=False):
+    """Every user's score for every item by the formula of docs/mathematics.md, for a history of these rows."""
+    model = Saved.at(path)
+    blend, items, shape = model.document["blend"], model.items, model.scores.shape
+    ages = (rows["ts"].max() - rows["ts"]) / pd.Timedelta(days=1) if "ts" in rows else 0.0
+
+    def faded(half_life):
+        return rows.assign(rating=0.5 ** (ages / (half_life or np.inf)))
+
+    column = "pick_features" if "pick_features" in items else "features"
+    scores = stacked(model.users, column) @ stacked(items, column).T
+    if model.document["edges"]:
+        graph = dense(read(Path(path) / "neighbours").set_axis(["user", "item", "rating"], axis=1), (shape[1],) * 2)
+        lent = dense(faded(blend["half_life"]).groupby(["user", "item"], as_index=False)["rating"].max(), shape)
+        scores += blend["neighbour_weight"] * items["count"].to_numpy() ** blend["neighbour_tilt"] * (lent @ graph)
+    if "trend" in items:
+        scores = scores * items["trend"].to_numpy() ** blend["trend"]
+        scores += blend["popularity_weight"] * items["recent"].to_numpy()
+    if with_repeats:
+        scores += blend["repeat_weight"] * dense(faded(blend["repeat_half_life"]), shape) ** 0.7
+    if column == "features":
+        return scores
+    above_usual = model.scores - model.document["offset"] - model.users["bias"].to_numpy()[:, None]
+    return np.where(scores > 0, scores / (1 + np.exp(-above_usual / model.document["objective"]["scale"])), scores)
 
 
 def best(scores, top, allowed=None):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mfspark
-from mfspark.cli.demo import bookshop
+from mfspark.cli.bookshop import bookshop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,6 +12,7 @@ from mfspark.blocks.plan import Plan, Size, plan_for
 from mfspark.data.block import RatingBlock
 from mfspark.data.histogram import Histogram
 from mfspark.engines.shards import Engine, Shards
+from mfspark.errors import InputError
 from mfspark.io import columns
 from mfspark.io.ratings import RatingsReader
 from mfspark.io.table import Table
@@ -60,6 +61,10 @@ def read_training(engine: Engine, table: Table, job: AlsJob, checksum: bool = Fa
     """Read a training table once. `checksum` is as in `scan_ratings`."""
     scanned = scan_ratings(engine, table, RatingsReader.for_training(table, job.only(Reading)), checksum, job.ranks)
     scanned.require_rows()
+    if job.ranks and job.time_col and scanned.now is None:
+        raise InputError(
+            f"Column {job.time_col!r} holds no time in the past. Check it and --time-format, or drop --time-col."
+        )
     times = [one.name for one in table.schema if columns.is_usual(one.name, "time") or pa.types.is_timestamp(one.type)]
     if job.ranks and times and not job.time_col:
         log.info("Column %r looks like a time: with --time-col, lists follow what is rising now", times[0])

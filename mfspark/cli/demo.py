@@ -1,34 +1,21 @@
 """The whole pipeline on a small, generated bookshop."""
 
-import itertools
 import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 import mfspark
+from mfspark.cli.bookshop import READERS, bookshop
 from mfspark.errors import InputError
 from mfspark.json_types import Json
 from mfspark.progress import log
 from mfspark.storage.locations import Local, Location
 from mfspark.storage.outputs import replacing
-
-_SHELVES = {
-    "Space": ("Orbit", "Comet", "Nebula", "Rocket", "Galaxy"),
-    "Crime": ("Alibi", "Heist", "Witness", "Verdict", "Poison"),
-    "Cooking": ("Saffron", "Sourdough", "Noodle", "Pepper", "Skillet"),
-    "History": ("Empire", "Pharaoh", "Armada", "Dynasty", "Legion"),
-    "Fantasy": ("Dragon", "Wizard", "Goblin", "Rune", "Griffin"),
-    "Travel": ("Harbour", "Compass", "Glacier", "Caravan", "Island"),
-}
-_MOODS = ("Last", "Silent", "Golden", "Hidden", "Lost", "Little", "Midnight", "Wild")
-_READERS = 3000
 
 
 def demo(spark: SparkSession, output: Location | None, overwrite: bool) -> Json:
@@ -53,17 +40,20 @@ def _tour(spark: SparkSession, folder: Path) -> Json:
 
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(ratings := bookshop(), folder / "ratings.parquet")
-    print(f"A generated bookshop: {len(ratings):,} ratings by {_READERS:,} readers.")
-    job("1. Train on four fifths, with no settings to choose", "split --input ./ratings.parquet --output ./parts")
-    fit = job("", "als --input ./parts/train --output ./model")
-    print(f"  {len(fit['sweeps'])} sweeps; {fit['effective_rank']} of {fit['rank']} factors proved useful")
-    quality = job("2. Test on the rest", "evaluate --model ./model --input ./parts/test")
-    print(f"  RMSE {quality['metrics']['rmse']:.3f} stars; biases alone give {quality['baseline']['rmse']:.3f}")
-
+    print(f"A generated bookshop: a year of {len(ratings):,} ratings by {READERS:,} readers.")
     job(
-        "3. Learn from who read what, into a store",
-        "retrain --input ./ratings.parquet --feedback implicit --rank 16 --store ./store",
+        "1. Train on all but the last three weeks, with no settings to choose",
+        "split --input ./ratings.parquet --time-col date --at 2025-12-10 --output ./parts",
     )
+    fit = job("", "als --input ./parts/train --time-col date --output ./model")
+    print(f"  {len(fit['sweeps'])} sweeps; {fit['effective_rank']} of {fit['rank']} factors proved useful")
+    job("2. Test on those weeks, beside plain ALS", "als --input ./parts/train --factors-only --output ./plain")
+    quality = job("", "evaluate --model ./model --against ./plain --input ./parts/test --history ./parts/train")
+    ours, baseline, plain = (quality[name] for name in ("metrics", "baseline", "against"))
+    print(f"  RMSE {ours['rmse']:.3f} stars; plain ALS gives {plain['rmse']:.3f}, and biases {baseline['rmse']:.3f}")
+    print(f"  NDCG@10 {ours['ndcg']:.3f}; plain ALS gives {plain['ndcg']:.3f}, and bestsellers {baseline['ndcg']:.3f}")
+
+    job("3. Train on everything, into a store", "retrain --input ./ratings.parquet --time-col date --store ./store")
     job(
         "4. Recommend, with reasons",
         "recommend --model ./store --history ./ratings.parquet --top 3 --explain 2 --output ./lists",
@@ -83,24 +73,7 @@ def _tour(spark: SparkSession, folder: Path) -> Json:
     print(f"  5 components explain {pca['explained_variance_ratio']:.0%} of the variance")
     print(f"  The first runs from {loadings[0]['id']} to {loadings[-1]['id']}")
     job("7. Draw the store", "report --model ./store --output ./report.html")
-    return {"metrics": quality["metrics"], "baseline": quality["baseline"]}
-
-
-def bookshop() -> pa.Table:
-    """Ratings by readers who pick, and like, the books of their favourite shelves."""
-    rng = np.random.default_rng(0)
-    books = [
-        (n, f"The {mood} {noun} ({shelf})")
-        for n, (shelf, nouns) in enumerate(_SHELVES.items())
-        for mood, noun in itertools.product(_MOODS, nouns)
-    ]
-    shelves, titles = (np.array(part) for part in zip(*books, strict=True))
-    liking = rng.normal(size=(_READERS, len(_SHELVES)))[:, shelves]
-    appeal = np.exp(1.5 * liking + rng.normal(0, 0.6, len(books)))
-    reader, book = np.nonzero(rng.random(liking.shape) < 25 * appeal / appeal.sum(1, keepdims=True))
-    stars = 2.8 + 0.7 * liking[reader, book] + rng.normal(0, 0.4, len(books))[book] + rng.normal(0, 0.4, len(book))
-    names = np.array([f"reader-{n:04}" for n in range(_READERS)])
-    return pa.table({"user": names[reader], "item": titles[book], "rating": stars.round().clip(1, 5)})
+    return {"metrics": ours, "baseline": baseline, "against": plain}
 
 
 @contextmanager

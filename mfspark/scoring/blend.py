@@ -1,4 +1,4 @@
-"""The weights with which a model's lists add other terms to its factors. docs/method.md has the formula."""
+"""The weights with which a model's lists add other terms to its factors. docs/mathematics.md has the formula."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -12,6 +12,7 @@ from benchmarks.measuring import job, show
 AS_ON_A_CLUSTER = "spark.mfspark.sharedDisk=false"
 SIDES = ("user_factors", "item_factors")
 EVENTS = {"feedback": "implicit", "rating_col": "none", "reg": peers.IMPLICIT_REG, "alpha": peers.ALPHA, "tol": 0}
+EVENTS |= {"factors_only": True}
 """The loss that the implicit peers minimise."""
 
 Report = dict[str, Any]

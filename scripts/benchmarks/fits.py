@@ -58,7 +58,7 @@ def small(bench: Bench) -> None:
 def search(bench: Bench) -> None:
     for rows, source in (100_000, bench.small), (bench.rows, bench.ratings):
         auto = bench.ours("als", "model", input=source, feedback="implicit")
-        chosen = {name: auto[name] for name in ("reg", "alpha", "count_reg", "count_weight")}
+        chosen = auto["search"]["chosen"]
         given = bench.ours("als", "model", input=source, feedback="implicit", **chosen)
         cost = f"{auto['seconds'] / given['seconds']:.1f}× a fit with given numbers"
         bench.note(f"implicit search on {rows:,} ratings", auto["seconds"], cost=cost)

@@ -54,8 +54,15 @@ class Task:
 
 
 def ours(task: Task) -> Factors:
-    model = mfspark.fit_als(task.frame("raw"), rank=RANK, feedback=None if task.explicit else "implicit")
-    return task.factors(model.user_factors, model.item_factors, model.offset)
+    model = mfspark.fit_als(rows := task.frame("raw"), rank=RANK, feedback=None if task.explicit else "implicit")
+    factors = task.factors(model.user_factors, model.item_factors, model.offset)
+    if not task.explicit:
+        listed, factors.lists = (
+            model.recommend(rows, top=scoring.TOP).toPandas(),
+            np.zeros((task.shape[0], scoring.TOP), int),
+        )
+        factors.lists[listed["user"], listed["rank"] - 1] = listed["item"]
+    return factors
 
 
 def mllib(task: Task, weights: str = "raw", **settings: Any) -> Factors:

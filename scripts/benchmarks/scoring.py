@@ -18,6 +18,8 @@ class Factors:
     user_bias: np.ndarray | None = None
     item_bias: np.ndarray | None = None
     offset: float = 0.0
+    lists: np.ndarray | None = None
+    """Each user's best items, from a model whose lists use more than its factors."""
 
     def scores(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
         parts = [slice(lo, lo + 100_000) for lo in range(0, len(user), 100_000)]
@@ -58,6 +60,7 @@ def ndcg(factors: Factors, train: sparse.csr_matrix, test: sparse.csr_matrix, mo
         scores[train[chunk].nonzero()] = -np.inf
         best = np.argpartition(scores, -TOP)[:, -TOP:]
         best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1)), 1)
+        best = best if factors.lists is None else factors.lists[chunk]
         hits = test[chunk[:, None], best].toarray() != 0
         total += np.sum(hits @ discounts / np.cumsum(discounts)[np.minimum(np.diff(test.indptr)[chunk], TOP) - 1])
     return float(total / len(users))

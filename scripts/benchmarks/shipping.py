@@ -94,7 +94,6 @@ def _compare(spark: SparkSession, name: str, arguments: argparse.Namespace) -> d
         for one in ("popular", "recent", "repeat")
     }
     assert abs(row["mfspark"] - report["metrics"][case.metric]) < 1e-3, "evaluate disagrees with the lists"
-    print(model.report["search"]["chosen"])
 
     # The grids take minutes and don't depend on our code, so their scores are kept.
     file = arguments.folder / f"shipping-{name}.json"

@@ -31,7 +31,7 @@ def _self_tuning(bench: Bench) -> None:
     rows[~held].to_parquet(train, index=False)
     rows[held].to_parquet(test, index=False)
     theirs = isolated(peers.cmfrec_explicit, train, test, 64, 10, bench.cores)
-    ours = bench.ours("als", "model", input=train, max_iter=10, tol=0)
+    ours = bench.ours("als", "model", input=train, max_iter=10, tol=0, factors_only=True)
     offset = json.loads((bench.folder / "model/model.json").read_text())["offset"]
     factors = peers.saved_factors(bench.folder / "model", bench.shape, SIDES, offset)
     errors = f"{scoring.rmse(factors, rows[~held], rows[held]):.4f} / {theirs['rmse']:.4f}"

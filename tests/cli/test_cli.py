@@ -119,4 +119,5 @@ def test_spark_submit_trains_and_rejects_without_noise(tmp_path):
 def test_the_demo_runs_the_whole_pipeline(job, tmp_path, capsys):
     report = job("demo", output=tmp_path / "demo")
     assert report["metrics"]["rmse"] < 0.9 * report["baseline"]["rmse"]
+    assert report["metrics"]["ndcg"] > 2 * max(report["baseline"]["ndcg"], report["against"]["ndcg"])
     assert "because of" in capsys.readouterr().out and (tmp_path / "demo/report.html").exists()

@@ -26,7 +26,7 @@ model = AlsMetadata.from_json(folder.document)
 users, items = map(folder.read, FACTOR_TABLES, model.sizes)
 history = RatingBlock.empty(pa.int64(), pa.int64())
 options = Recommend(top=5)
-recommender = BlockRecommender(model=model, options=options, user_factors=users, history=history, item_slabs=[items])
+recommender = BlockRecommender(model=model, options=options, user_factors=users, events=history, item_slabs=[items])
 print(*next(recommender.recommend(IdIndex.encode(pa.array([7]))[0])).lists.ids.to_pylist())
 """
 
