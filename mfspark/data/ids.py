@@ -34,6 +34,8 @@ class IdIndex:
     @classmethod
     def encode(cls, column: pa.Array | pa.ChunkedArray) -> tuple[Self, np.ndarray]:
         """The distinct ids of a column without nulls, and each row's int32 position among them."""
+        if not len(column):  # Arrow can't make an empty dictionary of every type.
+            return cls(pa.nulls(0, column.type), np.zeros(0, np.uint64)), np.zeros(0, np.int32)
         coded = whole(column.dictionary_encode())
         keys = keys_of(coded.dictionary)
         order = np.argsort(keys)

@@ -37,7 +37,9 @@ def bestsellers(events: Shards[RatingBlock], least: float | None) -> pa.Table:
         liked = block if least is None else block.with_values(lambda values: (values >= least).astype(np.float32))
         pairs = liked.where(liked.ratings.values > 0).merged("sum")
         scores = {
-            name: np.bincount(pairs.ratings.indices, pairs.faded(days).ratings.values, len(pairs.column_ids))
+            name: np.bincount(pairs.ratings.indices, pairs.faded(days).ratings.values, len(pairs.column_ids)).astype(
+                float
+            )
             for name, days in half_lives.items()
         }
         return _leaders(pa.table({"id": block.column_ids.values, **scores}))

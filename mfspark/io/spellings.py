@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mfspark.data.arrays import is_number
+from mfspark.data.arrays import is_number, whole
 from mfspark.errors import InputError
 
 NUMBER = r"(?i)^[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
@@ -27,12 +27,12 @@ def filled(text: pa.Array) -> pa.Array:
 
 def unified(ids: pa.Array) -> pa.Array:
     """Ids in which one that looks just like another, but for its kind of spaces or accents, becomes that other."""
-    plain = pc.utf8_trim_whitespace(pc.replace_substring(ids, "\xa0", " "))
+    plain = whole(pc.utf8_trim_whitespace(pc.replace_substring(ids, "\xa0", " ")))
     if (accented := pc.invert(pc.string_is_ascii(plain)).fill_null(False)).true_count:
         # Not Arrow's utf8_normalize, whose older releases never compose.
         composed = [unicodedata.normalize("NFC", id_) for id_ in plain.filter(accented).to_pylist()]
         plain = pc.replace_with_mask(plain, accented, pa.array(composed, plain.type))
-    return ids if plain.equals(ids) else pc.if_else(pc.is_in(plain, ids), plain, ids)
+    return ids if plain.equals(whole(ids)) else pc.if_else(pc.is_in(plain, ids), plain, ids)
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:

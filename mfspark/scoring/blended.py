@@ -44,9 +44,9 @@ class ItemTerms:
     @classmethod
     def of(cls, model: AlsMetadata, items: pa.Table) -> Self:
         """The terms in some rows of a model's item factors."""
-        codec = model.pick_codec
-        picks = factor_matrix(items[codec.column], codec.objective.rank)
-        trends, recent = (items[name].to_numpy() if model.has_trends else None for name in ("trend", "recent"))
+        codec, timed = model.pick_codec, [items[name] for name in ("trend", "recent") if model.has_trends]
+        picks = factor_matrix(items[codec.column], codec.objective.rank, *timed)
+        trends, recent = [column.to_numpy() for column in timed] or (None, None)
         qualities = item_vectors(model, items) / np.float32(model.objective.loss.scale) if model.picks else None
         return cls(whole(items["id"]), picks, items["count"].to_numpy(), trends, recent, qualities)
 

@@ -132,7 +132,12 @@ def replicated_graph(plan: Plan, neighbours: Table | None) -> Shards[Graph]:
         return plan.engine.broadcast([], plan.blocks)
     reader = RatingsReader.of(neighbours, Reading(user_col="id", item_col="neighbour", rating_col="weight"))
     parts = max(min(plan.blocks, plan.engine.resources.cores), (neighbours.rows or 0) // _EDGES_A_TASK)
-    blocks = scan_ratings(plan.engine, neighbours, reader).user_blocks(parts, "keep")
+    scanned = scan_ratings(plan.engine, neighbours, reader)
+    if scanned.summary.dropped:
+        raise InputError(
+            "The model's neighbours are damaged: some are missing or not finite. Restore it, or train again."
+        )
+    blocks = scanned.user_blocks(parts, "keep")
     if plan.routed_items:
         return blocks.map(lambda block: [block]).to_all(plan.blocks)
     return plan.engine.all_gather(blocks.map(lambda block: (block, None)), plan.blocks)[0]

@@ -47,7 +47,7 @@ def test_data_that_supports_biases_only_says_so(fit, job, tmp_path, caplog):
     rows = planted(1500, 300, density=0.02)[0]
     rows["rating"] = rng.normal(size=300)[rows["item"]] + rng.normal(size=len(rows))
     with caplog.at_level(logging.WARNING, "mfspark"):
-        assert fit(rows)[1]["effective_rank"] == 0
+        assert fit(rows, factors_only=True)[1]["effective_rank"] == 0
     assert "supports biases only" in caplog.text
     with pytest.raises(mfspark.InputError, match="--feedback implicit"):
         job("similar", model=tmp_path / "model", output=tmp_path / "similar")
@@ -64,7 +64,7 @@ def test_learned_regularisation_works_under_constraints(fit, constraint):
 def test_the_implicit_search_can_be_skipped_with_its_own_choices(fit):
     rows = events()
     model, report = fit(rows, feedback="implicit", rank=8)
-    chosen = {name: report[name] for name in ("reg", "count_reg", "alpha", "count_weight")}
+    chosen = report["search"]["chosen"]
     assert len(report["search"]["trials"]) > 5
     assert chosen.items() <= model.document["settings"].items()
     again, repeated = fit(rows, feedback="implicit", rank=8, **chosen)

@@ -203,7 +203,7 @@ def test_tol_stops_the_fit_and_progress_is_logged(fit, caplog):
         _, report = fit(planted()[0], rank=3, reg=1, tol=0.01)
     changes = -np.diff(losses(report)) / losses(report)[1:]
     assert changes[-1] <= 0.01 < changes[:-1].min()
-    assert sum("s left" in line for line in caplog.messages) == len(report["sweeps"])
+    assert sum(line.startswith("sweep") for line in caplog.messages) == len(report["sweeps"])
 
 
 @pytest.mark.parametrize(("feedback", "merged"), [("explicit", 3.0), ("full", 6.0), ("implicit", 6.0)])

@@ -104,7 +104,7 @@ def test_a_fit_and_its_lists_match_dense_algebra(run, engine_name, tmp_path, los
     np.testing.assert_allclose(saved.scores[5], solve_user(saved, one["item"], one["rating"], 1.5), atol=1e-4)
     penalty = sum((stacked(side) ** 2).sum() + (side["bias"] ** 2).sum() for side in saved[:2])
     assert report["sweeps"][-1]["loss"] == pytest.approx(data_loss(saved, rows) + 1.5 * penalty, rel=1e-4)
-    run("recommend", model=model, history=source, top=3, output=tmp_path / "lists")
+    run("recommend", model=model, history=source, top=3, by="rating", output=tmp_path / "lists")
     expected = [best(scores, 3, seen == 0) for scores, seen in zip(saved.scores, dense(rows), strict=True)]
     assert read(tmp_path / "lists", "user", "rank")["item"].tolist() == np.concatenate(expected).tolist()
 

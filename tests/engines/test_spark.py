@@ -43,7 +43,7 @@ def test_nothing_grows_from_sweep_to_sweep(spark, request, monkeypatch, way, clu
         mfspark.fit_als(spark.createDataFrame(planted()[0]), rank=2, reg=1, exchange=way, blocks=2, max_iter=8, tol=0)
     finally:
         gc.enable()
-    assert (np.array(seen[-1]) <= seen[2]).all()
+    assert (np.array(seen[-1]) <= seen[-6]).all()
 
 
 def test_a_fit_starts_again_when_every_copy_of_its_factors_is_lost(spark, monkeypatch, caplog):
@@ -58,7 +58,9 @@ def test_a_fit_starts_again_when_every_copy_of_its_factors_is_lost(spark, monkey
         return state, loss
 
     monkeypatch.setattr(sweeps, "sweep", losing)
-    model = mfspark.fit_als(spark.createDataFrame(planted()[0]), rank=2, reg=1, exchange="routed", max_iter=2, tol=0)
+    model = mfspark.fit_als(
+        spark.createDataFrame(planted()[0]), rank=2, reg=1, exchange="routed", max_iter=2, tol=0, factors_only=True
+    )
     assert "starting again" in caplog.text
     assert calls == [calls[0], *(sweep["loss"] for sweep in model.report["sweeps"])] and calls[0] == calls[1]
 

@@ -18,7 +18,15 @@ def model(job, tmp_path):
         [(user, item, 1 + 4.0 * (user % 2)) for user in range(1, 5) for item in "abcde"],
         columns=["user", "item", "rating"],
     )
-    job("als", input=write(rows, tmp_path / "in.parquet"), output=tmp_path / "model", rank=1, reg=1, max_iter=1)
+    job(
+        "als",
+        input=write(rows, tmp_path / "in.parquet"),
+        output=tmp_path / "model",
+        rank=1,
+        reg=1,
+        max_iter=1,
+        factors_only=True,
+    )
     tables = {"user": ([1, 2, 3, 4], [1.0] * 4), "item": (list("abcde"), [2.0, 1, 0, -1, -2])}
     for side, (ids, features) in tables.items():
         factors = pd.DataFrame(
@@ -66,7 +74,7 @@ def test_ranking_by_hand(job, model, tmp_path, spread):
     # By popularity, users 1 and 3 get e d c.
     assert report["baseline"]["ndcg"] == pytest.approx(((1 + 1 / np.log2(3)) / ideal + 1 + 1) / 3)
     assert report["baseline"]["coverage"] == pytest.approx(3 / 5)
-    assert report["left_out"] == {"unknown_item": 1, "not_positive": 0, "in_history": 1}
+    assert report["left_out"] == {"unknown_item": 1, "not_positive": 0, "below_mean": 0, "in_history": 1}
     repeats = job("evaluate", model=model, input=test, history=history, top=3, include_seen=True, **spread)
     assert repeats["metrics"]["recall"] == pytest.approx((2 / 4 + 1 + 0) / 3)
 
@@ -103,3 +111,9 @@ def test_a_split_by_time_tests_on_the_latest_rows(job, tmp_path):
     train, test = (read(tmp_path / "parts" / name) for name in ("train", "test"))
     assert train["ts"].max() < test["ts"].min() and len(train) + len(test) == len(rows)
     assert len(test) / len(rows) == pytest.approx(0.2, abs=0.002)
+
+
+def test_only_items_rated_at_or_above_the_mean_are_relevant(job, model, tmp_path):
+    test = table(tmp_path / "test.parquet", (1, "b", 2.0), (1, "c", 3.0), (2, "b", 1.0))
+    report = job("evaluate", model=model, input=test, history=table(tmp_path / "h.parquet", (1, "a", 5.0)), top=2)
+    assert (report["users"], report["left_out"]["below_mean"], report["metrics"]["precision"]) == (1, 2, 0.5)

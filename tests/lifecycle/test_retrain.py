@@ -61,7 +61,14 @@ def test_alignment_leaves_every_score_as_it_was(job, retrain, tmp_path, kind):
     np.testing.assert_allclose(aligned.scores, unaligned.scores, atol=1e-4)
     assert np.linalg.norm(aligned.Y - old.Y) <= np.linalg.norm(unaligned.Y - old.Y)
     assert np.linalg.norm(aligned.Y - old.Y) < 0.2 * np.linalg.norm(old.Y)
-    job("recommend", model=tmp_path / "store", history=tmp_path / "in.parquet", refresh=True, output=tmp_path / "lists")
+    job(
+        "recommend",
+        model=tmp_path / "store",
+        history=tmp_path / "in.parquet",
+        refresh=True,
+        by="rating",
+        output=tmp_path / "lists",
+    )
     lists = read(tmp_path / "lists")
     np.testing.assert_allclose(lists["score"], aligned.scores[lists["user"], lists["item"]], atol=0.05)
 

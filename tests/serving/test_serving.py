@@ -1,4 +1,4 @@
-"""predict, recommend and similar against brute force."""
+"""predict, recommend and similar against brute force, for models of factors alone."""
 
 import shutil
 import uuid
@@ -30,7 +30,7 @@ def models(spark, tmp_path_factory):
         rows = planted()[0] if options["feedback"] == "explicit" else events()
         flags = [
             word
-            for key, value in options.items()
+            for key, value in (options | {"factors_only": True}).items()
             for word in [f"--{key.replace('_', '-')}", value][: 1 if value is True else 2]
         ]
         mfspark.run(
@@ -250,7 +250,18 @@ def test_a_model_reads_a_history_as_it_was_trained(job, tmp_path):
     )
     reading = {"user_col": "who", "item_col": "what", "event_col": "kind", "event_weights": "view=1,buy=9"}
     source = write(rows, tmp_path / "in.parquet")
-    job("als", input=source, output=tmp_path / "model", rank=4, reg=1, alpha=2, solver="exact", max_iter=2, **reading)
+    job(
+        "als",
+        input=source,
+        output=tmp_path / "model",
+        rank=4,
+        reg=1,
+        alpha=2,
+        solver="exact",
+        max_iter=2,
+        neighbours=0,
+        **reading,
+    )
     job("recommend", model=tmp_path / "model", history=source, refresh=True, output=tmp_path / "lists")
     lists = read(tmp_path / "lists")
     np.testing.assert_allclose(
