@@ -13,6 +13,7 @@ from mfspark.data.ids import as_ids, positions_in
 from mfspark.kernels import blending
 from mfspark.kernels.arrays import readonly
 from mfspark.kernels.blending import Links
+from mfspark.kernels.selection import NOTHING
 from mfspark.kernels.sparse import Csr, indptr_of
 from mfspark.scoring.blend import Blend
 from mfspark.scoring.factors import item_vectors
@@ -93,23 +94,24 @@ class BlendScorer(Scorer):
         heaps = TopKHeaps(len(queries), k, self._candidates, None, np.dtype(np.float32))
         pending, depth = np.arange(len(queries)), k
         if users.tastes.shape[1] or len(users.weights.values):
-            depth = 3 * k + 10
+            depth = 2 * k + 10
         while len(pending):
-            heaps.clear(pending)
             batches = query_batches(len(pending), depth)
             floors = np.concatenate([self._fill(heaps, users, pending[batch], depth) for batch in batches])
             # Liking only lowers a score, so an item below the shortlist may deserve the place of one on it.
             unsure = (floors > 0) & (floors >= heaps.thresholds[pending]) & (users.tastes.shape[1] > 0)
-            pending, depth = pending[unsure & (depth < count)], 4 * depth
+            pending, depth = pending[unsure & (depth < count)], 12 * depth
         return heaps.lists()
 
     def _fill(self, heaps: TopKHeaps, users: blending.UserSide, rows: np.ndarray, depth: int) -> np.ndarray:
         """Fill some users' heaps from shortlists of this depth. Returns the floors of those shortlists."""
         vectors, excluded = users.vectors[rows], Excluded(users.excluded.take(rows), self._history_labels)
-        scores, labels = self._index.search(vectors, depth, excluded).heaps
-        filled = np.isfinite(scores)
+        slack = np.float32(_ROUNDING) * self._longest * np.linalg.norm(vectors, axis=1)
+        # What a shallower round has reached spares this one every item that can't beat it.
+        scores, labels = self._index.search(vectors, depth, excluded, heaps.thresholds[rows] - 2 * slack).heaps
+        heaps.clear(rows)
+        filled, floors = labels != NOTHING, scores[:, 0] + slack
         shortlists = Csr(indptr_of(filled.sum(1)), self._by_label[labels[filled]], scores[filled])
-        floors = scores[:, 0] + np.float32(_ROUNDING) * self._longest * np.linalg.norm(vectors, axis=1)
         scratch = blending.Scratch.of(len(self._by_label))
         blending.blend_lists(rows, shortlists, floors, users, self._items, self._links, scratch, heaps.heaps)
         return floors

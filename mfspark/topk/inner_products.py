@@ -29,9 +29,13 @@ class InnerProductIndex:
         """The k largest inner products of each of the queries, (queries, dimensions)."""
         return self.search(queries, k, excluded).lists()
 
-    def search(self, queries: np.ndarray, k: int, excluded: Excluded | None) -> TopKHeaps:
-        """The same as `top_k`, still in heaps."""
+    def search(
+        self, queries: np.ndarray, k: int, excluded: Excluded | None, least: np.ndarray | None = None
+    ) -> TopKHeaps:
+        """The same as `top_k`, still in heaps, and with nothing below each query's `least`."""
         heaps = TopKHeaps(len(queries), k, self._candidates, excluded, np.dtype(np.float32))
+        if least is not None:
+            heaps.heaps.scores[:] = least[:, None]
         norms, active = np.linalg.norm(queries, axis=1), np.arange(len(queries))
         batch = np.zeros((_QUERIES_A_TILE, queries.shape[1]), np.float32)
         scores = np.empty((_QUERIES_A_TILE, _TILE), np.float32)

@@ -72,6 +72,7 @@ def test_two_hundred_routed_sweeps_stay_flat(cluster, source, tmp_path):
         1,
         "--max-iter",
         200,
+        "--factors-only",
         "--tol",
         0,
     ]

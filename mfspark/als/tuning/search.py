@@ -61,6 +61,7 @@ def choose(training: Training) -> tuple[Als, Json]:
         )
         holdouts = [replace(holdouts[0], blend=replace(Blend.of(first), neighbour_weight=0.0))]
     budget, sweeps = next((trials, sweeps) for most, trials, sweeps in _BUDGETS if ratings.count <= most)
+    budget = min(budget, max(2 * len(axes), 1)) if ratings.count > _BUDGETS[-2][0] else budget
     with Progress("trial", budget if axes else 1) as progress:
         trials = Trials(
             loss=loss, holdouts=holdouts, budget=budget, cold_sweeps=2 * sweeps, warm_sweeps=sweeps, progress=progress
