@@ -6,28 +6,21 @@ from typing import NamedTuple
 
 from mfspark.als.alignment import aligned, state_from
 from mfspark.als.factorization import Factorization
-from mfspark.als.neighbours import build_graph, neighbours_for
-from mfspark.als.publish import Ranker, publish
+from mfspark.als.publish import publish
+from mfspark.als.ranker import Ranker
 from mfspark.als.starts import cold_start, warm_start
 from mfspark.als.state import State
 from mfspark.als.sweeps import converge
 from mfspark.als.training import Training
-from mfspark.als.tuning import search
-from mfspark.als.tuning.trials import as_flags
+from mfspark.als.tuning.choice import chosen_options
 from mfspark.blocks.matrix import BlockedRatings
 from mfspark.json_types import Json
 from mfspark.objective.codec import FactorCodec
 from mfspark.objective.objective import Objective
 from mfspark.objective.prior_means import pick_features
 from mfspark.options.als import Als
-from mfspark.options.ranking import NEIGHBOUR_OPTIONS, PICK_OPTIONS, TIME_OPTIONS
 from mfspark.progress import Progress, log
-from mfspark.scoring.blend import Blend
 from mfspark.scoring.metadata import AlsMetadata
-
-_SEARCHABLE = ("reg", "user_reg", "item_reg", "count_reg", "alpha", "count_weight", *NEIGHBOUR_OPTIONS, *TIME_OPTIONS)
-_REGROWTH = 1.5
-"""Searched settings carry over from a previous model until the data has grown or shrunk by this factor."""
 
 
 class AlsModel(NamedTuple):
@@ -67,7 +60,8 @@ def fit(training: Training, previous: AlsModel | None = None, warm: bool = True)
         previous, report["cold_because"] = None, change
     old = previous and previous.factorization
     searched = training.of_picks() if training.has_picks else training
-    searched, options, search_report = _choose(searched, training.options, previous if warm else None)
+    past = previous.report.get("search") if previous and warm else None
+    searched, options, search_report = chosen_options(searched, training.options, past)
     if training.has_picks:
         alike = old and old.metadata.picks and not _difference(searched, old.metadata.picks)
         picks = _fit_part(searched, old if alike else None, warm, "pick sweep")
@@ -77,11 +71,7 @@ def fit(training: Training, previous: AlsModel | None = None, warm: bool = True)
         report["picks"] = picks.report
     else:
         picks = part = _fit_part(searched, old, warm, "sweep")
-    ranker = None
-    if options.ranks:
-        blend, most = Blend.of(options), neighbours_for(ratings.items.size, options.neighbours)
-        graph = build_graph(searched.ratings, most, options.seed) if blend.neighbour_weight else None
-        ranker = Ranker(searched.ratings, picks.state, blend, graph)
+    ranker = Ranker.of(searched.ratings, options, picks.state if training.has_picks else None)
     factorization = publish(training.scanned, ratings, part.state, part.codec, ranker)
     settings = {**dataclasses.asdict(options), "feedback": training.loss.feedback}
     report = {
@@ -145,28 +135,6 @@ def _difference(training: Training, old: Objective) -> str | None:
         "nonnegative": (old.regulariser.nonnegative, training.options.nonnegative),
     }
     return next((f"the {name} changed from {was} to {now}" for name, (was, now) in pairs.items() if was != now), None)
-
-
-def _choose(training: Training, given: Als, previous: AlsModel | None) -> tuple[Training, Als, Json]:
-    """The training with a value for each option that is left to a search, those as the `given` options name them,
-    and the report's account of that."""
-    ratings, names = training.ratings.count, search.open_options(training)
-    if not names:
-        return training, given, {}
-    asked = {name: getattr(training.options, name) for name in _SEARCHABLE} | {"timed": training.events is not None}
-    past = previous.report.get("search") if previous else None
-    if past and past["asked"] == asked and 1 / _REGROWTH < ratings / past["ratings"] < _REGROWTH:
-        options, trials, ratings = Als.pick(vars(training.options) | past["chosen"]), Json(trials=[]), past["ratings"]
-    else:
-        options, trials = search.choose(training)
-    chosen = {name: getattr(options, name) for name in _SEARCHABLE if getattr(options, name) != asked[name]}
-    renamed = {name: pick_name for pick_name, name in PICK_OPTIONS.items() if training.options is not given}
-    named = {renamed.get(name, name): value for name, value in chosen.items()}
-    given = Als.pick(vars(given) | named)
-    if not past or past.get("chosen") != chosen:
-        log.info("Chose %s; give these to skip the search", as_flags(given, named))
-    account = {"asked": asked, "ratings": ratings, "chosen": chosen, **trials}
-    return replace(training, options=options), given, {"search": account}
 
 
 def _summarise(model: AlsMetadata, sweeps: int) -> None:

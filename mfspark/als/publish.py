@@ -1,16 +1,15 @@
 """From a fit's blocks to a model's tables."""
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from mfspark.als.factorization import Factorization
+from mfspark.als.ranker import Ranker
 from mfspark.als.state import SideFactors, State
-from mfspark.als.trends import item_trends
 from mfspark.blocks.building import ScannedRatings
 from mfspark.blocks.matrix import BlockedRatings, SideBlocks
 from mfspark.data.arrays import to_lists
@@ -18,7 +17,7 @@ from mfspark.data.block import ITEMS, USERS, RatingBlock
 from mfspark.engines.shards import Shards
 from mfspark.errors import InputError
 from mfspark.io.table import Table
-from mfspark.objective.codec import PICKS, FactorCodec
+from mfspark.objective.codec import FactorCodec
 from mfspark.objective.statistics import gram_of
 from mfspark.scoring.blend import Blend
 from mfspark.scoring.metadata import AlsMetadata
@@ -39,21 +38,12 @@ class _FeatureMoments:
         return type(self)(self.weight + other.weight, self.first + other.first, self.second + other.second)
 
 
-class Ranker(NamedTuple):
-    """What a model's lists use: implicit factors with their ratings, a blend, and any neighbours."""
-
-    ratings: BlockedRatings
-    state: State
-    blend: Blend
-    graph: Shards[RatingBlock] | None
-
-
 def publish(
     scanned: ScannedRatings, ratings: BlockedRatings, state: State, codec: FactorCodec, ranker: Ranker | None = None
 ) -> Factorization:
     """The model that a state stands for. Factors that are not finite are refused."""
-    loss, values, graph = state.objective.loss, scanned.summary.values, ranker and ranker.graph
-    picks = ranker.state if ranker and ranker.state is not state else None
+    loss, values, ranker = state.objective.loss, scanned.summary.values, ranker or Ranker(ratings, Blend())
+    neighbours, edges = ranker.neighbours()
     users, items = _moments(ratings.users, state.users, codec), _moments(ratings.items, state.items, codec)
     # Biases already stand for the average user and item; without them the average row has to.
     typical_user, typical_item = (side.first / max(side.weight, 1) * (not loss.has_biases) for side in (users, items))
@@ -67,29 +57,14 @@ def publish(
         reading=scanned.reader.reading,
         range=(values.low, values.high) if loss.has_biases else None,
         header=scanned.reader.header,
-        picks=picks.objective if picks else None,
-        blend=ranker.blend if ranker else Blend(),
-        edges=sum(graph.map(lambda block: len(block.ratings.values)).collect()) if graph else 0,
+        picks=ranker.picks.objective if ranker.picks else None,
+        blend=ranker.blend,
+        edges=edges,
         now=scanned.now,
     )
-    columns: list[dict[pa.Field, Shards[np.ndarray]]] = [{}, {}]
-    for side in (USERS, ITEMS) if picks else ():
-        assert picks and ranker
-        _moments(ranker.ratings.sides[side], picks[:2][side], metadata.pick_codec)  # Refuses any that are not finite.
-        rank = picks.objective.rank
-        columns[side][pa.field(PICKS, pa.list_(pa.float32()))] = picks[:2][side].rows.map(lambda X, k=rank: X[:, :k])
-    if ranker and (half_life := ranker.blend.trend_half_life):
-        ages = ranker.ratings.ages
-        trends = ranker.ratings.items.blocks.map(lambda block: item_trends(block, ages, half_life))
-        for n, name in enumerate(("trend", "recent")):
-            columns[ITEMS][pa.field(name, pa.float32())] = trends.map(operator.itemgetter(n))
-    tables = (
-        _table(ratings.users, state.users, codec, columns[USERS]),
-        _table(ratings.items, state.items, codec, columns[ITEMS]),
-    )
-    return Factorization(
-        metadata, tables, _edge_table(graph, ratings.items.id_type) if graph and metadata.edges else None
-    )
+    user_table = _table(ratings.users, state.users, codec, ranker.columns(USERS))
+    item_table = _table(ratings.items, state.items, codec, ranker.columns(ITEMS))
+    return Factorization(metadata, (user_table, item_table), neighbours)
 
 
 def _moments(blocked: SideBlocks, factors: SideFactors, codec: FactorCodec) -> _FeatureMoments:
@@ -119,18 +94,6 @@ def _table(
             yield pa.table([*codec.encode(side, ids[part], X[part], counts[part]).columns, *added], schema.names)
 
     return blocked.blocks.map(rows, factors.rows, *extras.values()).to_table(schema)
-
-
-def _edge_table(graph: Shards[RatingBlock], kind: pa.DataType) -> Table:
-    schema = pa.schema({"id": kind, "neighbour": kind, "weight": pa.float32()})
-
-    def rows(block: RatingBlock) -> Iterator[pa.Table]:
-        sources, (_, targets, weights) = block.ratings.row_indices(), block.ratings
-        for part in _batches(weights):
-            ids = block.ids.values.take(sources[part]), block.column_ids.values.take(targets[part])
-            yield pa.table([*ids, weights[part]], schema.names)
-
-    return graph.map(rows).to_table(schema)
 
 
 def _batches(X: np.ndarray) -> list[slice]:

@@ -61,7 +61,8 @@ def choose(training: Training) -> tuple[Als, Json]:
         )
         holdouts = [replace(holdouts[0], blend=replace(Blend.of(first), neighbour_weight=0.0))]
     budget, sweeps = next((trials, sweeps) for most, trials, sweeps in _BUDGETS if ratings.count <= most)
-    budget = min(budget, max(2 * len(axes), 1)) if ratings.count > _BUDGETS[-2][0] else budget
+    if ratings.count > _BUDGETS[-2][0]:  # Where trials cost most, fewer axes get fewer.
+        budget = min(budget, max(2 * len(axes), 1))
     with Progress("trial", budget if axes else 1) as progress:
         trials = Trials(
             loss=loss, holdouts=holdouts, budget=budget, cold_sweeps=2 * sweeps, warm_sweeps=sweeps, progress=progress
@@ -81,7 +82,7 @@ def _completed(training: Training, options: Als) -> Als:
         name for name in open_options(replace(training, options=options)) if name in (*NEIGHBOUR_OPTIONS, *TIME_OPTIONS)
     ]
     values: Json = {name: "none" if name.endswith("half_life") else 0 for name in left}
-    if "trend_half_life" in left and options.first_set("trend", "popularity_weight"):
+    if "trend_half_life" in left:  # The fallback list needs one.
         values["trend_half_life"] = half_life_at(training.ratings.ages, 5)
     if "neighbour_weight" in left and options.neighbours != "auto":
         values["neighbour_weight"] = 1.0
