@@ -60,7 +60,9 @@ def recommend(engine: Engine, model: Factorization, request: ListRequest) -> tup
     if blocks.history:
         report["history"] = blocks.history.summary.rows | {name: counts[name] for name in ("unknown_items", "unrated")}
     each = ", ".join(f"{n:,} {name}" for name, n in sources.items())
-    log.info("Listed %s distinct items for %s users: %s", f"{report['distinct_items']:,}", f"{report['users']:,}", each)
+    log.info(
+        "Listed for %s users: %s; %s distinct items", f"{report['users']:,}", each, f"{report['distinct_items']:,}"
+    )
     return table, report
 
 
